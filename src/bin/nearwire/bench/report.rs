@@ -1,0 +1,97 @@
+//! The benchmark's results, as a table or as JSON.
+
+use std::fmt;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::measure::{Case, Path};
+
+#[derive(Serialize)]
+pub struct Report {
+    version: &'static str,
+    transport: String,
+    results: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub case: Case,
+    pub latency_ns: Latency,
+    pub messages_per_second: f64,
+    pub bytes_per_second: f64,
+}
+
+/// Half a round trip.
+#[derive(Serialize)]
+pub struct Latency {
+    pub median: f64,
+    pub p99: f64,
+    pub p99_9: f64,
+    pub samples: u64,
+}
+
+pub struct Size(pub usize);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        let exact =
+            units.into_iter().find(|(shift, _)| self.0 > 0 && self.0.trailing_zeros() >= *shift);
+        let (shift, unit) = exact.unwrap_or((0, "B"));
+        f.pad(&format!("{} {unit}", self.0 >> shift))
+    }
+}
+
+fn time(nanoseconds: f64) -> String {
+    match nanoseconds {
+        ..1e4 => format!("{nanoseconds:.0} ns"),
+        ..1e7 => format!("{:.1} us", nanoseconds / 1e3),
+        _ => format!("{:.1} ms", nanoseconds / 1e6),
+    }
+}
+
+impl Report {
+    pub fn new(transport: nearwire::Transport, results: Vec<Row>) -> Self {
+        Self { version: env!("CARGO_PKG_VERSION"), transport: transport.to_string(), results }
+    }
+
+    pub fn print(&self, as_json: bool) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        if as_json {
+            serde_json::to_writer_pretty(&mut out, self)?;
+            return writeln!(out);
+        }
+        let line = |cells: [&str; 6]| {
+            format!(
+                "{:>16}{:>12}{:>12}{:>12}{:>14}{:>10}",
+                cells[0], cells[1], cells[2], cells[3], cells[4], cells[5]
+            )
+        };
+        writeln!(
+            out,
+            "nearwire {} over {}. Latency is half a round trip.",
+            self.version, self.transport
+        )?;
+        writeln!(out, "Touched: the sender writes, and the receiver reads, every byte.")?;
+        for series in self.results.chunk_by(|a, b| a.case.series() == b.case.series()) {
+            writeln!(
+                out,
+                "\n{}",
+                line([&series[0].case.series(), "median", "p99", "p99.9", "messages/s", "GB/s"])
+            )?;
+            for Row { case, latency_ns: latency, messages_per_second, bytes_per_second } in series {
+                // No byte of an untouched loan moves, so it has no bandwidth worth the name.
+                let is_moved = case.touched || case.path != Path::Loan;
+                let bandwidth =
+                    if is_moved { format!("{:.2}", bytes_per_second / 1e9) } else { "-".into() };
+                let (size, rate) =
+                    (Size(case.bytes).to_string(), format!("{messages_per_second:.0}"));
+                let [median, p99, p99_9] = [latency.median, latency.p99, latency.p99_9].map(time);
+                writeln!(out, "{}", line([&size, &median, &p99, &p99_9, &rate, &bandwidth]))?;
+            }
+        }
+        Ok(())
+    }
+}

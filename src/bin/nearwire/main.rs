@@ -1,0 +1,34 @@
+//! The `nearwire` program.
+
+mod bench;
+mod check;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Launches, checks and measures nearwire jobs.
+#[derive(Parser)]
+#[command(name = "nearwire", version)]
+enum Command {
+    Run(run::Options),
+    Check(check::Options),
+    Bench(bench::Options),
+}
+
+fn main() -> ExitCode {
+    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn"))
+        .format(|line, record| writeln!(line, "nearwire: {}", record.args()))
+        .init();
+    let outcome = match Command::parse() {
+        Command::Run(options) => run::run(&options, run::Output::WholeLines),
+        Command::Check(options) => check::check(&options),
+        Command::Bench(options) => bench::bench(&options),
+    };
+    outcome.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "nearwire: {error:#}");
+        ExitCode::FAILURE
+    })
+}

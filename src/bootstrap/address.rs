@@ -1,0 +1,133 @@
+//! Local addresses, and the Unix sockets behind them.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::geteuid;
+
+use crate::sys::During;
+use crate::{Error, Result};
+
+const LONGEST_NAME: usize = 80;
+const LONGEST_PATH: usize = 107;
+
+pub struct Address {
+    text: String,
+    socket: SocketAddrUnix,
+    path: Option<PathBuf>,
+}
+
+impl Address {
+    pub fn parse(text: &str) -> Result<Self> {
+        let invalid = |reason: String| Error::Address { address: text.into(), reason };
+        let (scheme, rest) = text.split_once(':').unwrap_or_default();
+        let (scheme, rest) = (scheme.trim().to_lowercase(), rest.trim());
+        let (what, longest) = match scheme.as_str() {
+            "local" => ("name", LONGEST_NAME),
+            "unix" => ("path", LONGEST_PATH),
+            _ => return Err(invalid("expected local:NAME or unix:PATH".into())),
+        };
+        if !(1..=longest).contains(&rest.len()) {
+            let len = rest.len();
+            return Err(invalid(format!(
+                "the {what} has {len} bytes, and must have 1 to {longest}"
+            )));
+        }
+        if rest.contains('\0') {
+            return Err(invalid(format!("the {what} contains a NUL")));
+        }
+        if scheme == "local" {
+            return Ok(Self { text: text.into(), ..Self::nameless("local", rest)? });
+        }
+        let socket = SocketAddrUnix::new(rest).map_err(|error| invalid(error.to_string()))?;
+        let path = std::path::absolute(rest).map_err(|error| invalid(error.to_string()))?;
+        Ok(Self { text: text.into(), socket, path: Some(path) })
+    }
+
+    /// An address with no file, which vanishes with its socket. Each user has their own.
+    pub fn nameless(kind: &str, name: &str) -> Result<Self> {
+        let text = format!("nearwire/{}/{kind}/{name}", geteuid().as_raw());
+        let socket = SocketAddrUnix::new_abstract_name(text.as_bytes()).during("name a socket")?;
+        Ok(Self { text, socket, path: None })
+    }
+
+    pub fn error(&self, reason: impl ToString) -> Error {
+        Error::Address { address: self.text.clone(), reason: reason.to_string() }
+    }
+
+    /// `None` if the address is taken.
+    pub fn listen(&self) -> Result<Option<(OwnedFd, Option<SocketFile>)>> {
+        // Two listeners must not both find the same file stale. Without the lock they merely may.
+        let directory =
+            self.path.as_deref().and_then(Path::parent).and_then(|path| File::open(path).ok());
+        let _lock = directory.filter(|directory| directory.try_lock().is_ok());
+        if let Some(path) = &self.path {
+            self.remove_if_stale(path)?;
+        }
+        let socket = new_socket()?;
+        match net::bind(&socket, &self.socket) {
+            Err(Errno::ADDRINUSE) => return Ok(None),
+            bound => bound.map_err(|error| self.error(error))?,
+        }
+        net::listen(&socket, i32::MAX).during("listen")?;
+        Ok(Some((socket, self.path.clone().and_then(SocketFile::at))))
+    }
+
+    fn remove_if_stale(&self, path: &Path) -> Result<()> {
+        let Ok(file) = path.symlink_metadata() else { return Ok(()) };
+        if !file.file_type().is_socket() {
+            return Err(self.error("a file that is not a socket is in the way"));
+        }
+        if net::connect(new_socket()?, &self.socket) == Err(Errno::CONNREFUSED) {
+            std::fs::remove_file(path).map_err(|error| self.error(error))?;
+        }
+        Ok(())
+    }
+
+    /// `None` if nobody is listening, or the listener's queue is full.
+    pub fn connect(&self) -> Result<Option<OwnedFd>> {
+        let socket = new_socket()?;
+        match net::connect(&socket, &self.socket) {
+            Ok(()) if is_same_user(&socket) => Ok(Some(socket)),
+            Ok(()) => Err(self.error("it belongs to another user")),
+            Err(Errno::CONNREFUSED | Errno::NOENT | Errno::AGAIN) => Ok(None),
+            Err(Errno::PROTOTYPE) => Err(self.error("what listens there is not nearwire")),
+            Err(error) => Err(self.error(error)),
+        }
+    }
+}
+
+pub const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+fn new_socket() -> Result<OwnedFd> {
+    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SOCKET_FLAGS, None)
+        .during("create a socket")
+}
+
+pub fn is_same_user(socket: &OwnedFd) -> bool {
+    crate::sys::process::peer_uid(socket).is_some_and(|uid| uid == geteuid().as_raw())
+}
+
+/// A listener's socket file, removed on drop unless another has taken its place.
+pub struct SocketFile {
+    path: PathBuf,
+    inode: u64,
+}
+
+impl SocketFile {
+    fn at(path: PathBuf) -> Option<Self> {
+        Some(Self { inode: path.symlink_metadata().ok()?.ino(), path })
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if self.path.symlink_metadata().is_ok_and(|file| file.ino() == self.inode) {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+}

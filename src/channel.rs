@@ -1,0 +1,209 @@
+//! Sending to one peer.
+
+use std::ops::Deref;
+
+use bytemuck::Pod;
+
+use crate::engine::{Mode, Target};
+use crate::sys::region::{Lease, Region};
+use crate::transport::Label;
+use crate::{
+    ANY_TAG, Counters, Deadline, Error, Loan, Payload, PayloadMut, Receiver, Request, Result,
+    Status, Tag, Transport,
+};
+
+/// The way to and from one peer. It derefs to a [`Receiver`], which has the receiving calls.
+///
+/// Messages that match the same receive arrive in the order sent. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Channel(pub(crate) Receiver);
+
+impl Deref for Channel {
+    type Target = Receiver;
+
+    #[inline]
+    fn deref(&self) -> &Receiver {
+        &self.0
+    }
+}
+
+impl Channel {
+    /// The peer's rank, or the connection's number. [`Status::source`] gives the same.
+    #[inline]
+    pub fn peer(&self) -> usize {
+        self.source
+    }
+
+    /// What carries this channel's messages.
+    pub fn transport(&self) -> Transport {
+        Transport::SharedMemory
+    }
+
+    /// How this end has moved large messages to and from the peer, while that is connected.
+    pub fn counters(&self) -> Counters {
+        self.endpoint.engine_even_if_forked().shm.counters(self.peer()).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn label(&self, tag: Tag) -> Result<Label> {
+        #[cold]
+        fn reserved() -> Error {
+            Error::InvalidArgument(format!(
+                "tag {ANY_TAG} is ANY_TAG, which only a receive can use"
+            ))
+        }
+        if tag == ANY_TAG { Err(reserved()) } else { Ok(Label { context: self.context, tag }) }
+    }
+
+    /// Sends a message, and returns once `data` may be reused.
+    ///
+    /// Up to 8 KiB, that needs no receive while the pair's credit lasts. A larger message may wait
+    /// for its receive, so two ranks that both send first should use [`Self::sendrecv`].
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// channel.send(1, &42u64)?;
+    /// channel.send(2, &vec![0.5f64; 100])?;
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    #[inline]
+    pub fn send<K>(&self, tag: Tag, data: &(impl Payload<K> + ?Sized)) -> Result<()> {
+        self.send_deadline(tag, data, Deadline::Never)
+    }
+
+    /// As [`Self::send`]. At the deadline the message is withdrawn, with [`Error::Timeout`].
+    #[inline]
+    pub fn send_deadline<K>(
+        &self,
+        tag: Tag,
+        data: &(impl Payload<K> + ?Sized),
+        deadline: impl Into<Deadline>,
+    ) -> Result<()> {
+        let (label, bytes) = (self.label(tag)?, data.payload());
+        if self.send_inline(label, bytes) {
+            return Ok(());
+        }
+        self.send_as(Mode::Blocking, label, bytes, deadline.into())
+    }
+
+    /// Sends a copy of the whole message now, whatever its size, or nothing and [`Error::Full`].
+    #[inline]
+    pub fn try_send<K>(&self, tag: Tag, data: &(impl Payload<K> + ?Sized)) -> Result<()> {
+        let (label, bytes) = (self.label(tag)?, data.payload());
+        if self.send_inline(label, bytes) {
+            return Ok(());
+        }
+        let sent = self.endpoint.engine()?.send_whole(self.peer(), label, bytes, Deadline::Now);
+        sent.map_err(Error::into_full)
+    }
+
+    /// As [`Self::send`], but returns only after a receive has matched the message.
+    pub fn ssend<K>(&self, tag: Tag, data: &(impl Payload<K> + ?Sized)) -> Result<()> {
+        self.ssend_deadline(tag, data, Deadline::Never)
+    }
+
+    /// As [`Self::ssend`]. At the deadline the message is withdrawn, with [`Error::Timeout`].
+    pub fn ssend_deadline<K>(
+        &self,
+        tag: Tag,
+        data: &(impl Payload<K> + ?Sized),
+        deadline: impl Into<Deadline>,
+    ) -> Result<()> {
+        self.send_as(Mode::Synchronous, self.label(tag)?, data.payload(), deadline.into())
+    }
+
+    #[inline(always)]
+    fn send_inline(&self, label: Label, bytes: &[u8]) -> bool {
+        let sent = self
+            .endpoint
+            .quickly(|engine| engine.send_inline(self.peer(), label, bytes).then_some(()));
+        sent.is_some()
+    }
+
+    #[inline(never)]
+    fn send_as(&self, mode: Mode, label: Label, bytes: &[u8], deadline: Deadline) -> Result<()> {
+        self.endpoint.engine()?.send(self.peer(), label, bytes, mode, deadline)
+    }
+
+    /// Room for a message of `len` elements that is never copied: fill it, then [`Loan::send`].
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// let mut loan = channel.loan::<f64>(1000)?;
+    /// loan.fill(0.5);
+    /// loan.send(1)?;
+    /// assert_eq!(channel.recv::<f64>(1)?[999], 0.5);
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    #[inline]
+    pub fn loan<T: Pod>(&self, len: usize) -> Result<Loan<T>> {
+        Loan::new(self, len)
+    }
+
+    /// Starts to send a buffer that the request owns until [`Request::wait`] gives it back.
+    ///
+    /// To send from borrowed memory, use a [`Scope`](crate::Scope).
+    pub fn isend<K, B: Payload<K> + 'static>(&self, tag: Tag, buffer: B) -> Result<Request<B>> {
+        self.start_send(tag, Mode::Nonblocking, None, || {
+            let (region, held) = Region::owning(buffer, B::payload);
+            (region, held.into())
+        })
+    }
+
+    /// Sends to this peer while it receives from `source`, so that neither waits for the other.
+    ///
+    /// If one half fails, the other is cancelled unless it is complete.
+    #[inline]
+    pub fn sendrecv<K, L>(
+        &self,
+        tag: Tag,
+        data: &(impl Payload<K> + ?Sized),
+        source: &Receiver,
+        source_tag: Tag,
+        buffer: &mut (impl PayloadMut<L> + ?Sized),
+    ) -> Result<Status> {
+        self.sendrecv_deadline(tag, data, source, source_tag, buffer, Deadline::Never)
+    }
+
+    /// As [`Self::sendrecv`]. [`Error::Timeout`] says whether the send was withdrawn or complete.
+    #[inline]
+    pub fn sendrecv_deadline<K, L>(
+        &self,
+        tag: Tag,
+        data: &(impl Payload<K> + ?Sized),
+        source: &Receiver,
+        source_tag: Tag,
+        buffer: &mut (impl PayloadMut<L> + ?Sized),
+        deadline: impl Into<Deadline>,
+    ) -> Result<Status> {
+        self.endpoint.check_same(&source.endpoint)?;
+        let (label, deadline) = (self.label(tag)?, deadline.into());
+        let (bytes, buffer) = (data.payload(), buffer.payload_mut());
+        if self.endpoint.engine()?.send_eagerly(self.peer(), label, bytes) {
+            return source
+                .recv_into_deadline(source_tag, buffer, deadline)
+                .map_err(Error::after_sending);
+        }
+        let (mut engine, pattern) = (self.endpoint.engine()?, source.pattern(source_tag));
+        Lease::run(|lease| {
+            let buffer = Some(lease.write(buffer));
+            let receive = engine.start_receive(pattern, buffer, Target::Buffer, deadline, None);
+            let send =
+                engine.start_send(self.peer(), label, lease.read(bytes), Mode::Exchange, None);
+            engine.complete_both(send, receive, deadline)
+        })
+    }
+
+    /// Closes a connection now, for all its handles, rather than when the last is dropped.
+    ///
+    /// An error means that a send was still under way, and could not be delivered. The channels of a
+    /// job close together, by [`World::close`](crate::World::close).
+    pub fn close(self) -> Result<()> {
+        if !self.endpoint.is_connection() {
+            return Err(Error::InvalidArgument("a rank's channel closes with its World".into()));
+        }
+        self.endpoint.engine()?.close_peer(self.peer())
+    }
+}

@@ -1,0 +1,96 @@
+//! What every handle holds: a share in the engine, and in its connection if it has one.
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+
+use crate::engine::Engine;
+use crate::sys::process::ThisProcess;
+use crate::{Error, Result};
+
+struct Shared {
+    process: ThisProcess,
+    /// The engine never calls the program's code, so this is never borrowed twice.
+    engine: RefCell<Engine>,
+}
+
+/// Closes a connection when its last handle goes.
+struct Connection {
+    shared: Rc<Shared>,
+    peer: usize,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let mut engine = self.shared.engine.borrow_mut();
+        Engine::warn_if_undelivered(engine.close_peer(self.peer));
+        engine.release_peer(self.peer);
+    }
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
+    connection: Option<Rc<Connection>>,
+    shared: Rc<Shared>,
+}
+
+impl Endpoint {
+    pub fn new(engine: Engine) -> Self {
+        let shared = Shared { process: engine.shm.process(), engine: RefCell::new(engine) };
+        Self { connection: None, shared: Rc::new(shared) }
+    }
+
+    /// The first handle of a new connection.
+    pub fn for_connection(&self, peer: usize) -> Self {
+        let connection = Connection { shared: self.shared.clone(), peer };
+        Self { connection: Some(Rc::new(connection)), shared: self.shared.clone() }
+    }
+
+    pub fn is_connection(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    #[inline]
+    pub fn has_forked(&self) -> bool {
+        self.shared.process.has_forked()
+    }
+
+    #[inline]
+    pub fn engine(&self) -> Result<RefMut<'_, Engine>> {
+        self.check_not_forked().map(|()| self.engine_even_if_forked())
+    }
+
+    #[inline]
+    pub fn check_not_forked(&self) -> Result<()> {
+        if self.has_forked() { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn engine_even_if_forked(&self) -> RefMut<'_, Engine> {
+        self.shared.engine.borrow_mut()
+    }
+
+    /// Runs a fast path. `None` from either sends the caller down the slow one.
+    #[inline(always)]
+    pub fn quickly<T>(&self, fast: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
+        if self.has_forked() { None } else { fast(&mut *self.shared.engine.try_borrow_mut().ok()?) }
+    }
+
+    #[inline]
+    pub fn check_same(&self, other: &Self) -> Result<()> {
+        if Rc::ptr_eq(&self.shared, &other.shared) {
+            return Ok(());
+        }
+        let reason = "one call cannot wait on two endpoints: use handles of one World or Listener";
+        Err(Error::InvalidArgument(reason.into()))
+    }
+}
+
+impl Drop for Endpoint {
+    #[inline]
+    fn drop(&mut self) {
+        // Closing is the parent's business, so a child keeps everything alive.
+        if self.has_forked() {
+            std::mem::forget((self.connection.clone(), self.shared.clone()));
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Matching, ordering, protocols and waiting, written once for every transport.
+//!
+//! A message takes one of three courses:
+//! - **Whole**: one `Message` frame, copied or loaned. The send is complete once that is out.
+//! - **Streamed**: an `Offer`, then `Data` frames, at once or after the receiver's `Accept`.
+//! - **Direct**: an `Offer` of the sender's buffer. The receiver copies from it, asks the sender to
+//!   help with `Share`, and whoever copies the last piece says so with `Taken` or `Given`. If either
+//!   side cannot go on, the message is streamed from its start instead.
+//!
+//! `Message` and `Offer` frames leave in the order of the sends and are matched as they arrive, so
+//! order holds whatever the course. Until its last byte is out, a sender can `Withdraw` an offer.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `send`, `receive` | a request, from its start to its match |
+//! | `outgoing`, `incoming` | the two sides of an offered message |
+//! | `requests` | results, scopes and cancelling |
+//! | `progress`, `pace` | the loop that moves everything, and how it waits |
+//! | `peers` | peers coming and going |
+//! | `matching`, `queues` | the two queues |
+
+mod incoming;
+mod matching;
+mod outgoing;
+mod pace;
+mod peers;
+mod progress;
+mod queues;
+mod receive;
+mod requests;
+mod send;
+
+use std::collections::VecDeque;
+
+use incoming::{Incoming, TransferKey};
+pub use matching::{ANY_SOURCE, Envelope};
+use matching::{Posted, Unmatched};
+use pace::Pace;
+use peers::PeerState;
+pub use progress::Look;
+use receive::Arrival;
+pub use receive::Target;
+use requests::{Request, ScopeState};
+pub use requests::{RequestId, ScopeId};
+use rustc_hash::FxHashMap;
+pub use send::{EAGER_LIMIT, Mode};
+use slab::Slab;
+use slotmap::SlotMap;
+
+use crate::Config;
+use crate::transport::Payload;
+use crate::transport::shm::Shm;
+
+pub struct Engine {
+    pub shm: Shm,
+    config: Config,
+    pace: Pace,
+    /// Our own number among the peers, if we are a rank of a job.
+    rank: Option<usize>,
+    is_closed: bool,
+
+    peers: Vec<PeerState>,
+    /// Peers, other than ourselves, that may still send.
+    open_peers: usize,
+    /// Peers that ended badly, and that no any-source receive has reported yet.
+    unreported: VecDeque<usize>,
+    /// Peers with something waiting for room.
+    backlog: Vec<usize>,
+    /// Peers whose next frame we cannot take.
+    stalled: Vec<usize>,
+    /// Space for the peers of one pass.
+    active: Vec<usize>,
+
+    requests: SlotMap<RequestId, Request>,
+    scopes: Slab<ScopeState>,
+    /// Counts finished requests, so that a wait for many looks only when one has.
+    completions: u64,
+
+    /// Numbers receives and arrivals, so that each keeps its place if it has to queue again.
+    next_order: u64,
+    posted: Posted<RequestId>,
+    unmatched: Unmatched<Arrival>,
+    unmatched_bytes: usize,
+    /// The message of the in-place receive that has just finished. Those only ever block.
+    delivered: Option<Payload>,
+
+    incoming: FxHashMap<TransferKey, Incoming>,
+    /// Direct copies that have pieces left for us.
+    pulling: VecDeque<TransferKey>,
+    pushing: VecDeque<RequestId>,
+}
+
+impl Engine {
+    pub fn new(shm: Shm, rank: Option<usize>, config: Config) -> Self {
+        Self {
+            shm,
+            pace: Pace::new(config.spin),
+            config,
+            rank,
+            is_closed: false,
+            peers: Vec::new(),
+            open_peers: 0,
+            unreported: VecDeque::new(),
+            backlog: Vec::new(),
+            stalled: Vec::new(),
+            active: Vec::new(),
+            requests: SlotMap::with_key(),
+            scopes: Slab::new(),
+            completions: 0,
+            next_order: 0,
+            posted: Posted::default(),
+            unmatched: Unmatched::default(),
+            unmatched_bytes: 0,
+            delivered: None,
+            incoming: FxHashMap::default(),
+            pulling: VecDeque::new(),
+            pushing: VecDeque::new(),
+        }
+    }
+
+    /// For a close that has no caller to return its result to.
+    pub fn warn_if_undelivered(closed: crate::Result<()>) {
+        if let Err(error) = closed {
+            log::warn!("a send was still under way at close, and was not delivered: {error}");
+        }
+    }
+
+    #[inline]
+    fn take_order(&mut self) -> u64 {
+        self.next_order += 1;
+        self.next_order
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        Self::warn_if_undelivered(self.close());
+    }
+}

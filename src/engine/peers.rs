@@ -1,0 +1,195 @@
+//! Peers coming and going.
+
+use std::collections::VecDeque;
+
+use super::requests::State;
+use super::send::Queued;
+use super::{ANY_SOURCE, Engine, RequestId};
+use crate::transport::shm::{Card, MAX_LINKS};
+use crate::transport::{Ending, Fault, Frame, Payload};
+use crate::{Deadline, Error, Peer, Result};
+
+pub(super) struct PeerState {
+    pub name: Peer,
+    pub outbox: VecDeque<Queued>,
+    /// Sends with data to go, once the outbox is empty.
+    pub streams: VecDeque<RequestId>,
+    pub is_in_backlog: bool,
+    /// How many of the unmatched messages are its.
+    pub unmatched: usize,
+    /// A frame that we have no memory for, and that holds up those behind it.
+    pub parked: Option<Box<(Frame, Payload)>>,
+    pub stall: Option<Error>,
+    /// Set once its last frame has been taken.
+    pub end: Option<Error>,
+    /// The first failure of a send that nobody was waiting for.
+    pub lost_send: Option<Error>,
+    /// False once the program has let go of the connection, and its number is free.
+    pub is_held: bool,
+}
+
+impl PeerState {
+    pub fn has_backlog(&self) -> bool {
+        !(self.outbox.is_empty() && self.streams.is_empty())
+    }
+
+    /// Whether its oldest message is the one at the front of its ring.
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        self.unmatched == 0 && self.parked.is_none()
+    }
+}
+
+impl Engine {
+    /// The lowest number that a new connection can have.
+    pub fn vacant_peer(&mut self) -> Result<usize> {
+        self.shm.check_lives();
+        self.shm.evict_departed();
+        let is_free = |&peer: &usize| {
+            self.peers.get(peer).is_none_or(|state| !state.is_held) && self.shm.is_vacant(peer)
+        };
+        let (action, limit, value) = ("accept", "connections of one listener", MAX_LINKS as u64);
+        (0..MAX_LINKS).find(is_free).ok_or(Error::Limit { action, limit, value, needed: value + 1 })
+    }
+
+    /// Adds the card's owner as `peer`, which is vacant or the next number.
+    pub fn add_peer(
+        &mut self,
+        peer: usize,
+        name: Peer,
+        card: Card,
+        our_number: usize,
+    ) -> Result<()> {
+        if our_number >= MAX_LINKS {
+            return Err(Error::Protocol { peer: name, reason: "a link that cannot exist" });
+        }
+        self.shm.connect(peer, card, our_number)?;
+        let state = PeerState {
+            name,
+            outbox: VecDeque::new(),
+            streams: VecDeque::new(),
+            is_in_backlog: self.backlog.contains(&peer),
+            unmatched: 0,
+            parked: None,
+            stall: None,
+            end: None,
+            lost_send: None,
+            is_held: true,
+        };
+        match self.peers.get_mut(peer) {
+            Some(old) => *old = state,
+            None => self.peers.push(state),
+        }
+        self.open_peers += usize::from(Some(peer) != self.rank);
+        Ok(())
+    }
+
+    pub(super) fn error_for(&self, peer: usize, fault: Fault) -> Error {
+        match fault {
+            Fault::Ended(ending) => {
+                self.peers[peer].end.clone().unwrap_or_else(|| self.error_for_ending(peer, ending))
+            }
+            Fault::Local(error) => *error,
+        }
+    }
+
+    pub(super) fn error_for_ending(&self, peer: usize, ending: Ending) -> Error {
+        let peer = self.name(peer);
+        match ending {
+            Ending::Closed => Error::Closed { peer, clean: true },
+            Ending::Died => Error::Closed { peer, clean: false },
+            Ending::Broken(reason) => Error::Protocol { peer, reason },
+        }
+    }
+
+    /// Fails all that still needs the peer, and closes the link. Its whole messages stay.
+    pub(super) fn end_peer(&mut self, peer: usize, error: Error) {
+        if self.peers[peer].end.is_some() {
+            return;
+        }
+        let is_expected = matches!(error, Error::Closed { clean: true, .. } | Error::ClosedHere);
+        let transfers: Vec<_> = self.incoming.keys().filter(|key| key.0 == peer).copied().collect();
+        for key in transfers {
+            if let Some(id) = self.drop_transfer(key) {
+                let lost = Error::PeerLost { peer: self.name(peer) };
+                self.fail(
+                    id,
+                    if matches!(error, Error::Closed { .. }) { lost } else { error.clone() },
+                );
+            }
+        }
+        // Nothing may be launched from here on, since it would only be withdrawn again.
+        self.peers[peer].outbox.clear();
+        self.peers[peer].streams.clear();
+        for id in self.requests_where(|request| request.peer == peer) {
+            self.cancel(id, error.clone());
+        }
+        self.shm.disconnect(peer);
+        let state = &mut self.peers[peer];
+        state.outbox.clear();
+        (state.parked, state.stall, state.end) = (None, None, Some(error));
+        self.stalled.retain(|&stalled| stalled != peer);
+        self.open_peers -= usize::from(Some(peer) != self.rank);
+        if !is_expected {
+            self.unreported.push_back(peer);
+        }
+    }
+
+    /// Waits for the sends to `peer`, or to all for [`ANY_SOURCE`], that are still under way.
+    fn linger(&mut self, peer: usize) -> Result<()> {
+        let mut sends = self.requests_where(|request| {
+            matches!(request.state, State::Send(_)) && (peer == request.peer || peer == ANY_SOURCE)
+        });
+        let is_panicking = std::thread::panicking();
+        let deadline = if is_panicking { Deadline::Now } else { self.config.close_timeout.into() };
+        let mut first_unfinished = |engine: &mut Self| {
+            let is_over = |id: &mut RequestId| {
+                engine.requests.get(*id).is_none_or(|request| request.outgoing().is_none())
+            };
+            while sends.pop_if(is_over).is_some() {}
+            sends.last().map(|&id| engine.requests[id].peer)
+        };
+        self.wait(deadline, |engine, _| first_unfinished(engine).is_none().then_some(()));
+        first_unfinished(self).map_or(Ok(()), |peer| Err(self.timeout(peer)))
+    }
+
+    /// Closes one connection, and drops the messages from it that were never received.
+    pub fn close_peer(&mut self, peer: usize) -> Result<()> {
+        self.linger(peer).and(self.shut_out(peer))
+    }
+
+    fn shut_out(&mut self, peer: usize) -> Result<()> {
+        self.end_peer(peer, Error::ClosedHere);
+        self.peers[peer].end = Some(Error::ClosedHere);
+        self.unreported.retain(|&unreported| unreported != peer);
+        for id in self.requests_where(|request| request.peer == peer) {
+            self.cancel(id, Error::ClosedHere);
+        }
+        if self.peers[peer].unmatched > 0 {
+            self.unmatched
+                .all_from(peer)
+                .into_iter()
+                .for_each(|index| drop(self.remove_unmatched(index)));
+        }
+        self.peers[peer].lost_send.take().map_or(Ok(()), Err)
+    }
+
+    /// Frees a closed connection's number.
+    pub fn release_peer(&mut self, peer: usize) {
+        self.peers[peer].is_held = false;
+        self.shm.evict_departed();
+    }
+
+    /// Closes every link. An error means that a send was not delivered.
+    pub fn close(&mut self) -> Result<()> {
+        if self.is_closed {
+            return Ok(());
+        }
+        let mut result = self.linger(ANY_SOURCE);
+        for peer in 0..self.peers.len() {
+            result = result.and(self.shut_out(peer));
+        }
+        self.is_closed = true;
+        result
+    }
+}

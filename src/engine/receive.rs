@@ -1,0 +1,291 @@
+//! A receive and a message, from their start to their match.
+
+use super::incoming::TransferKey;
+use super::progress::Look;
+use super::requests::State;
+use super::{ANY_SOURCE, EAGER_LIMIT, Engine, Envelope, RequestId, ScopeId};
+use crate::bytes::Bytes;
+use crate::sys::region::{Lease, Region};
+use crate::transport::{INLINE, Payload, TransferId};
+use crate::{Deadline, Error, Result, Status};
+
+/// What an unmatched message is charged for its place in the queues.
+pub(super) const MESSAGE_OVERHEAD: usize = 192;
+/// This many of a peer's small unmatched messages may wait in its heap. More are copied out.
+const HELD_IN_PLACE: usize = 16;
+
+/// What a receive does with its message.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    /// Copies it to the buffer, if it fits.
+    Buffer,
+    /// Copies what fits, and drops the rest.
+    Truncating,
+    /// Hands it over where it lies, if it is made of elements of this size.
+    InPlace(usize),
+}
+
+pub(super) struct Receive {
+    pattern: Envelope,
+    order: u64,
+    pub target: Target,
+    /// Decides what may touch the buffer before the message is complete.
+    pub deadline: Deadline,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    New,
+    /// Its index among the posted receives.
+    Posted(usize),
+    Matched(TransferKey),
+}
+
+impl Receive {
+    pub fn is_matched(&self) -> bool {
+        matches!(self.stage, Stage::Matched(_))
+    }
+}
+
+pub(super) struct Arrival {
+    pub body: Body,
+    /// Its share of the limit on unmatched messages.
+    pub charge: usize,
+}
+
+pub(super) enum Body {
+    Whole(Payload),
+    Offered(TransferId),
+}
+
+impl Engine {
+    /// Takes the next message from `pattern`'s source straight out of the ring, if it is a small
+    /// one that fits and nothing else is going on. Otherwise changes nothing.
+    #[inline(always)]
+    pub fn receive_inline(
+        &mut self,
+        pattern: Envelope,
+        buffer: &mut [u8],
+        deadline: Deadline,
+    ) -> Option<Status> {
+        let peer = pattern.source();
+        if !(self.posted.is_empty() && self.backlog.is_empty() && self.peers.get(peer)?.is_clear())
+        {
+            return None;
+        }
+        let may_spin = buffer.len() <= INLINE && deadline != Deadline::Now;
+        let spins = if may_spin { self.pace.spins() } else { 0 };
+        let (label, len) =
+            self.shm.receive_inline(peer, spins, |label| pattern.admits(label), buffer)?;
+        Some(Status { source: peer, tag: label.tag, len })
+    }
+
+    /// A receive that is complete or cancelled when this returns.
+    pub fn receive_into(
+        &mut self,
+        pattern: Envelope,
+        buffer: &mut [u8],
+        target: Target,
+        deadline: Deadline,
+    ) -> Result<Status> {
+        Lease::run(|lease| {
+            let id = self.start_receive(pattern, Some(lease.write(buffer)), target, deadline, None);
+            self.complete(id, deadline).0
+        })
+    }
+
+    pub fn receive_in_place(
+        &mut self,
+        pattern: Envelope,
+        element: usize,
+        deadline: Deadline,
+    ) -> Result<(Status, Payload)> {
+        let id = self.start_receive(pattern, None, Target::InPlace(element), deadline, None);
+        let status = self.complete(id, deadline).0?;
+        Ok((status, self.delivered.take().expect("a finished receive has its message")))
+    }
+
+    pub fn probe(&mut self, pattern: Envelope, deadline: Deadline) -> Result<Status> {
+        let found = self.wait(deadline, |engine, look| match engine.unmatched.find(pattern) {
+            Some(index) => {
+                let (envelope, arrival) = engine.unmatched.get(index);
+                Some(Ok(Status::of(envelope, engine.len_of(envelope, &arrival.body))))
+            }
+            None if look == Look::Quick => None,
+            None => engine.why_nothing_comes(pattern.source(), look).map(Err),
+        });
+        found.unwrap_or_else(|| Err(self.timeout(pattern.source())))
+    }
+
+    #[inline]
+    pub fn start_receive(
+        &mut self,
+        pattern: Envelope,
+        region: Option<Region>,
+        target: Target,
+        deadline: Deadline,
+        scope: Option<ScopeId>,
+    ) -> RequestId {
+        let receive =
+            Receive { pattern, order: self.take_order(), target, deadline, stage: Stage::New };
+        let id = self.add_request(pattern.source(), region, scope, State::Receive(receive));
+        self.post(id);
+        id
+    }
+
+    #[inline]
+    pub(super) fn receive_state(&mut self, id: RequestId) -> &mut Receive {
+        let State::Receive(receive) = &mut self.requests[id].state else {
+            unreachable!("not a receive");
+        };
+        receive
+    }
+
+    /// Gives a receive the oldest message that it takes, or queues it.
+    #[inline]
+    pub(super) fn post(&mut self, id: RequestId) {
+        let Receive { pattern, order, .. } = *self.receive_state(id);
+        self.requests[id].peer = pattern.source();
+        match self.unmatched.find(pattern) {
+            Some(index) => self.take_unmatched(id, index),
+            None => {
+                self.receive_state(id).stage = Stage::Posted(self.posted.insert(pattern, order, id))
+            }
+        }
+    }
+
+    fn take_unmatched(&mut self, id: RequestId, index: usize) {
+        let (envelope, arrival) = self.unmatched.get(index);
+        let (len, transfer) = (self.len_of(envelope, &arrival.body), arrival.body.transfer());
+        if self.suits(id, envelope, len, transfer) {
+            let body = self.remove_unmatched(index);
+            self.bind(id, envelope, body);
+        }
+    }
+
+    pub(super) fn remove_unmatched(&mut self, index: usize) -> Body {
+        self.peers[self.unmatched.get(index).0.source()].unmatched -= 1;
+        let Arrival { body, charge } = self.unmatched.remove(index);
+        self.unmatched_bytes -= charge;
+        body
+    }
+
+    #[inline]
+    fn len_of(&self, envelope: Envelope, body: &Body) -> usize {
+        match body {
+            Body::Whole(payload) => payload.len(),
+            Body::Offered(transfer) => self.incoming[&(envelope.source(), *transfer)].len,
+        }
+    }
+
+    /// Gives a message to the oldest receive that takes it, or queues it.
+    #[inline]
+    pub(super) fn arrive(&mut self, envelope: Envelope, order: u64, body: Body) {
+        let len = self.len_of(envelope, &body);
+        while let Some(id) = self.posted.take(envelope) {
+            if self.suits(id, envelope, len, body.transfer()) {
+                return self.bind(id, envelope, body);
+            }
+        }
+        self.keep_unmatched(envelope, order, body);
+    }
+
+    fn keep_unmatched(&mut self, envelope: Envelope, order: u64, mut body: Body) {
+        let peer = &mut self.peers[envelope.source()];
+        peer.unmatched += 1;
+        // A flood should tie up the receiver's memory, not the sender's few blocks.
+        if let Body::Whole(payload @ Payload::Shared(_)) = &mut body
+            && peer.unmatched > HELD_IN_PLACE
+            && payload.len() <= EAGER_LIMIT
+            && let Ok(copy) = Bytes::copy_of(payload)
+        {
+            *payload = Payload::Private(copy);
+        }
+        let key = body.transfer().map(|transfer| (envelope.source(), transfer));
+        let charge = MESSAGE_OVERHEAD
+            + match &body {
+                Body::Whole(Payload::Inline(..)) => 0,
+                Body::Whole(payload) => payload.len(),
+                Body::Offered(transfer) => {
+                    self.incoming[&(envelope.source(), *transfer)].footprint()
+                }
+            };
+        self.unmatched_bytes += charge;
+        let index = self.unmatched.insert(envelope, order, Arrival { body, charge });
+        key.inspect(|&key| self.leave_unmatched(key, index));
+    }
+
+    /// Whether the receive can take the message. If not, it fails, and the message is untouched.
+    #[inline]
+    fn suits(
+        &mut self,
+        id: RequestId,
+        envelope: Envelope,
+        len: usize,
+        transfer: Option<TransferId>,
+    ) -> bool {
+        let capacity = self.requests[id].buffer.region().map_or(0, |region| region.len());
+        let (source, tag) = (envelope.source(), envelope.tag);
+        let error = match self.receive_state(id).target {
+            Target::Buffer if len > capacity => {
+                Error::TooLong { peer: self.name(source), tag, len, capacity }
+            }
+            Target::InPlace(element) if !len.is_multiple_of(element) => {
+                Error::WrongType { peer: self.name(source), tag, len, element }
+            }
+            _ => match transfer.map(|transfer| self.prepare(id, (source, transfer), capacity)) {
+                Some(Err(error)) => error,
+                _ => return true,
+            },
+        };
+        self.fail(id, error);
+        false
+    }
+
+    #[inline]
+    fn bind(&mut self, id: RequestId, envelope: Envelope, body: Body) {
+        match body {
+            Body::Whole(payload) => {
+                let status = Status::of(envelope, payload.len());
+                self.deliver(id, payload);
+                self.finish(id, Ok(status));
+            }
+            Body::Offered(transfer) => self.begin(id, (envelope.source(), transfer)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn deliver(&mut self, id: RequestId, payload: Payload) {
+        match self.requests[id].buffer.region() {
+            Some(region) => {
+                let len = payload.len().min(region.len());
+                region.get_mut(0..len).copy_from_slice(&payload[..len]);
+            }
+            None => self.delivered = Some(payload),
+        }
+    }
+
+    /// Fails a receive with `reason`, leaving its message, if it has one, for another.
+    pub(super) fn cancel_receive(&mut self, id: RequestId, reason: Error) {
+        match self.receive_state(id).stage {
+            Stage::Matched(key) => self.set_aside(id, key, reason),
+            Stage::Posted(index) => {
+                self.posted.remove(index);
+                self.fail(id, reason);
+            }
+            Stage::New => unreachable!("a receive is posted as it starts"),
+        }
+    }
+
+    pub(super) fn name(&self, peer: usize) -> crate::Peer {
+        if peer == ANY_SOURCE { crate::Peer::Any } else { self.peers[peer].name }
+    }
+}
+
+impl Body {
+    #[inline]
+    fn transfer(&self) -> Option<TransferId> {
+        if let Self::Offered(transfer) = self { Some(*transfer) } else { None }
+    }
+}

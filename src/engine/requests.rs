@@ -1,0 +1,355 @@
+//! The life of a request: its result, its scope, waiting for it and cancelling it.
+
+use super::progress::Look;
+use super::receive::Receive;
+use super::send::Send;
+use super::{ANY_SOURCE, Engine, Mode};
+use crate::sys::region::{Ended, Lease, Region};
+use crate::transport::Label;
+use crate::{Deadline, Error, Result, Status};
+
+slotmap::new_key_type! {
+    /// Never reused, so a stale one in a queue or from a peer finds nothing.
+    pub struct RequestId;
+}
+
+pub type ScopeId = usize;
+pub(super) type Outcome = Result<Status, Box<Error>>;
+
+pub(super) struct Request {
+    /// For a receive, its source once it has matched.
+    pub peer: usize,
+    pub buffer: Buffer,
+    pub state: State,
+    scope: Option<ScopeId>,
+    has_handle: bool,
+}
+
+pub(super) enum Buffer {
+    None,
+    Lent(Region),
+    Returned(Ended),
+}
+
+impl Buffer {
+    #[inline]
+    pub fn region(&mut self) -> Option<&mut Region> {
+        if let Self::Lent(region) = self { Some(region) } else { None }
+    }
+
+    #[inline]
+    fn ended(self) -> Option<Ended> {
+        if let Self::Returned(ended) = self { Some(ended) } else { None }
+    }
+
+    #[inline]
+    pub fn give_back(&mut self) {
+        *self = match std::mem::replace(self, Self::None) {
+            Self::Lent(region) => Self::Returned(region.end()),
+            other => other,
+        };
+    }
+}
+
+pub(super) enum State {
+    Send(Send),
+    Receive(Receive),
+    /// Done but for the frame that tells the peer, which a caller that left now might never send.
+    Confirming(Status),
+    Done(Outcome),
+}
+
+#[derive(Default)]
+pub(super) struct ScopeState {
+    pending: usize,
+    handles: usize,
+    /// The first failure of a request that has no handle to report it.
+    failure: Option<Error>,
+}
+
+impl Engine {
+    #[inline]
+    pub(super) fn add_request(
+        &mut self,
+        peer: usize,
+        region: Option<Region>,
+        scope: Option<ScopeId>,
+        state: State,
+    ) -> RequestId {
+        if let Some(scope) = scope {
+            self.scopes[scope].pending += 1;
+            self.scopes[scope].handles += 1;
+        }
+        let buffer = region.map_or(Buffer::None, Buffer::Lent);
+        self.requests.insert(Request { peer, buffer, state, scope, has_handle: true })
+    }
+
+    #[inline]
+    pub(super) fn finish(&mut self, id: RequestId, outcome: Outcome) {
+        let request = &mut self.requests[id];
+        request.buffer.give_back();
+        request.state = State::Done(outcome);
+        self.completions += 1;
+        if let Some(scope) = request.scope {
+            self.scopes[scope].pending -= 1;
+        }
+        if !request.has_handle {
+            self.forget(id);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, id: RequestId, error: Error) {
+        self.finish(id, Err(error.into()));
+    }
+
+    /// Removes a finished request that nobody will collect, keeping its failure for whoever is next.
+    #[inline]
+    fn forget(&mut self, id: RequestId) {
+        if let Some(Request { state: State::Done(Err(error)), scope, peer, .. }) =
+            self.requests.remove(id)
+        {
+            match scope {
+                Some(scope) => self.scopes[scope].failure.get_or_insert(*error),
+                None => self.peers[peer].lost_send.get_or_insert(*error),
+            };
+        }
+    }
+
+    #[inline]
+    pub fn is_done(&self, id: RequestId) -> bool {
+        matches!(self.requests[id].state, State::Done(_))
+    }
+
+    /// Removes a finished request.
+    #[inline]
+    pub fn collect(&mut self, id: RequestId) -> (Result<Status>, Option<Ended>) {
+        let Some(Request { state: State::Done(outcome), buffer, scope, .. }) =
+            self.requests.remove(id)
+        else {
+            unreachable!("only finished requests are collected");
+        };
+        scope.inspect(|&scope| self.scopes[scope].handles -= 1);
+        (outcome.map_err(|error| *error), buffer.ended())
+    }
+
+    /// Waits until one of the requests is done, and returns its position.
+    #[inline]
+    pub fn wait_any(
+        &mut self,
+        ids: impl Iterator<Item = RequestId> + Clone,
+        deadline: Deadline,
+    ) -> Option<usize> {
+        let mut seen = None;
+        self.wait(deadline, |engine, look| {
+            if look != Look::Quick {
+                // While a peer can end the wait, the program may yet match those that need itself.
+                let needs_peer = |id| match engine.requests[id].peer {
+                    ANY_SOURCE => engine.open_peers > 0,
+                    peer => Some(peer) != engine.rank,
+                };
+                let look = if ids.clone().any(needs_peer) { Look::Thorough } else { look };
+                ids.clone().any(|id| engine.cancel_if_hopeless(id, look));
+            }
+            let is_news = seen.replace(engine.completions) != Some(engine.completions);
+            is_news.then(|| ids.clone().position(|id| engine.is_done(id))).flatten()
+        })
+    }
+
+    /// Waits for a request and collects it. At the deadline it is cancelled, with `Timeout`.
+    #[inline]
+    pub fn complete(
+        &mut self,
+        id: RequestId,
+        deadline: Deadline,
+    ) -> (Result<Status>, Option<Ended>) {
+        if !self.is_done(id) && self.wait_any(std::iter::once(id), deadline).is_none() {
+            let timeout = self.timeout(self.requests[id].peer);
+            self.stop(id, timeout);
+        }
+        self.collect(id)
+    }
+
+    /// Ends a request now: with `reason`, unless it turns out to be complete.
+    pub fn stop(&mut self, id: RequestId, reason: Error) {
+        self.cancel(id, reason);
+        self.wait_any(std::iter::once(id), Deadline::Never);
+    }
+
+    /// Leaves the request unfinished only if there is no memory to set a half-received message aside.
+    pub(super) fn cancel(&mut self, id: RequestId, reason: Error) {
+        match self.requests[id].state {
+            State::Send(_) => self.withdraw(id, reason),
+            State::Receive(_) => self.cancel_receive(id, reason),
+            State::Confirming(status) => self.finish(id, Ok(status)),
+            State::Done(_) => {}
+        }
+    }
+
+    /// Cancels a request that waits for something that cannot happen.
+    fn cancel_if_hopeless(&mut self, id: RequestId, look: Look) -> bool {
+        let Some(request) = self.requests.get(id) else { return false };
+        let is_matched = self.is_matched(request);
+        let trouble = match request.state {
+            State::Done(_) | State::Confirming(_) => None,
+            State::Receive(_) if !is_matched => self.why_nothing_comes(request.peer, look),
+            _ if look == Look::Stuck && Some(request.peer) == self.rank => Some(Error::Deadlock),
+            _ => self.peers[request.peer].stall.clone(),
+        };
+        trouble.map(|reason| self.cancel(id, reason)).is_some()
+    }
+
+    fn is_matched(&self, request: &Request) -> bool {
+        match &request.state {
+            State::Send(send) => send.is_matched,
+            State::Receive(receive) => receive.is_matched(),
+            State::Confirming(_) | State::Done(_) => true,
+        }
+    }
+
+    pub(super) fn timeout(&self, peer: usize) -> Error {
+        Error::Timeout { peer: self.name(peer), withdrawn: true }
+    }
+
+    /// Called when a request's handle is dropped. Returns the proof that its buffer is free, unless
+    /// its scope goes on using that.
+    #[inline]
+    pub fn release(&mut self, id: RequestId) -> Option<Ended> {
+        let Some(scope) = self.requests[id].scope else { return self.release_unscoped(id) };
+        self.scopes[scope].handles -= 1;
+        self.requests[id].has_handle = false;
+        if self.is_done(id) {
+            self.forget(id);
+        }
+        None
+    }
+
+    /// A send goes on from a copy, since dropping it would lose a message. A receive is cancelled.
+    fn release_unscoped(&mut self, id: RequestId) -> Option<Ended> {
+        if !matches!(self.requests[id].state, State::Send(_)) {
+            self.stop(id, Error::Cancelled);
+        } else if self.detach(id) {
+            let request = &mut self.requests[id];
+            request.has_handle = false;
+            return std::mem::replace(&mut request.buffer, Buffer::None).ended();
+        }
+        self.wait_any(std::iter::once(id), Deadline::Never);
+        self.collect(id).1
+    }
+
+    /// Fails a request in a forked child, without touching anything that the parent shares.
+    pub fn disown(&mut self, id: RequestId) {
+        let request = &mut self.requests[id];
+        request.buffer.give_back();
+        request.state = State::Done(Err(Error::Forked.into()));
+    }
+
+    pub(super) fn requests_where(&self, wanted: impl Fn(&Request) -> bool) -> Vec<RequestId> {
+        self.requests.iter().filter(|(_, request)| wanted(request)).map(|(id, _)| id).collect()
+    }
+
+    pub fn open_scope(&mut self) -> ScopeId {
+        self.scopes.insert(ScopeState::default())
+    }
+
+    fn members(&self, scope: ScopeId) -> Vec<RequestId> {
+        self.requests_where(|request| request.scope == Some(scope))
+    }
+
+    /// Finishes a scope's requests. From the first failure on, those not yet matched are cancelled.
+    pub fn close_scope(&mut self, scope: ScopeId, has_failed: bool) -> Result<()> {
+        let mut has_cancelled = false;
+        self.wait(Deadline::Never, |engine, look| {
+            let ScopeState { pending, failure, .. } = &engine.scopes[scope];
+            let has_failed = has_failed || failure.is_some();
+            if *pending > 0 && (look != Look::Quick || has_failed && !has_cancelled) {
+                has_cancelled = has_failed;
+                engine.prune_scope(scope, has_failed, look);
+            }
+            (engine.scopes[scope].pending == 0).then_some(())
+        });
+        // Handles that outlive the scope keep their results, but the scope reports them too.
+        for id in if self.scopes[scope].handles > 0 { self.members(scope) } else { Vec::new() } {
+            let request = &mut self.requests[id];
+            request.scope = None;
+            if let State::Done(Err(error)) = &request.state {
+                self.scopes[scope].failure.get_or_insert_with(|| (**error).clone());
+            }
+        }
+        self.scopes.remove(scope).failure.map_or(Ok(()), Err)
+    }
+
+    fn prune_scope(&mut self, scope: ScopeId, has_failed: bool, look: Look) {
+        for id in self.members(scope) {
+            match self.requests.get(id) {
+                Some(request) if has_failed && !self.is_matched(request) => {
+                    self.cancel(id, Error::Cancelled);
+                }
+                _ => drop(self.cancel_if_hopeless(id, look)),
+            }
+        }
+    }
+
+    pub fn disown_scope(&mut self, scope: ScopeId) {
+        self.members(scope).into_iter().for_each(|id| self.disown(id));
+    }
+
+    /// Sends a small message without waiting, whatever becomes of it.
+    pub fn send_and_forget(&mut self, peer: usize, label: Label, bytes: &[u8]) {
+        Lease::run(|lease| {
+            let id = self.start_send(peer, label, lease.read(bytes), Mode::Nonblocking, None);
+            self.release(id);
+        });
+    }
+
+    /// A send and a receive at once. If either fails, the other is cancelled.
+    pub fn complete_both(
+        &mut self,
+        send: RequestId,
+        receive: RequestId,
+        deadline: Deadline,
+    ) -> Result<Status> {
+        let both = [send, receive];
+        let first = self.wait_any(both.into_iter(), deadline).map(|index| both[index]);
+        let failure = first.and_then(|id| match &self.requests[id].state {
+            State::Done(Err(error)) => Some((**error).clone()),
+            _ => None,
+        });
+        // A message that is merely too long must not take the send down with it.
+        if let Some(failure) = failure.filter(|error| !matches!(error, Error::TooLong { .. })) {
+            both.into_iter().for_each(|id| self.stop(id, failure.clone()));
+        }
+        let sent = self.complete(send, deadline).0;
+        if let Err(error) = &sent {
+            self.stop(receive, error.clone());
+        }
+        match (sent, self.complete(receive, deadline).0) {
+            (Ok(_), received) => received.map_err(Error::after_sending),
+            (Err(send), Ok(received)) => Err(Error::OnlyReceived { received, send: send.into() }),
+            (Err(error), Err(_)) => Err(error),
+        }
+    }
+
+    /// Why no message can come from `source`, if that is so.
+    pub(super) fn why_nothing_comes(&mut self, source: usize, look: Look) -> Option<Error> {
+        let only_ourselves = (look == Look::Stuck).then_some(Error::Deadlock);
+        if self.is_closed {
+            return Some(Error::ClosedHere);
+        }
+        if source != ANY_SOURCE {
+            let trouble = self.peers[source].end.clone().or(self.peers[source].stall.clone());
+            return trouble.or(only_ourselves.filter(|_| Some(source) == self.rank));
+        }
+        if let Some(peer) = self.unreported.pop_front() {
+            return self.peers[peer].end.clone();
+        }
+        if let Some(&peer) = self.stalled.first() {
+            return self.peers[peer].stall.clone();
+        }
+        if self.open_peers > 0 || !self.backlog.is_empty() {
+            return None;
+        }
+        let mut held = self.peers.iter().filter(|peer| peer.is_held);
+        held.find_map(|peer| peer.end.clone()).or(only_ourselves)
+    }
+}

@@ -1,0 +1,215 @@
+//! What can go wrong, and what to do about it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Status, Tag};
+
+/// The result of a nearwire call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The other end of a channel, as errors name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Peer {
+    /// A rank of the job.
+    Rank(usize),
+    /// The other end of a [`connect`](crate::connect) or an [`accept`](crate::Listener::accept).
+    Connection {
+        /// As in [`Channel::peer`](crate::Channel::peer) and [`Status::source`].
+        number: usize,
+        /// Its process id, in its own namespace.
+        pid: u64,
+    },
+    /// Whichever peer sends first.
+    Any,
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rank(rank) => write!(f, "rank {rank}"),
+            Self::Connection { number, pid } => write!(f, "connection {number} (pid {pid})"),
+            Self::Any => f.write_str("any peer"),
+        }
+    }
+}
+
+/// Why a call failed. Unless a variant says otherwise, the endpoint remains usable.
+#[derive(Clone, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text explains its fields")]
+pub enum Error {
+    /// The peer is gone, and every send that it completed can still be, or has been, received.
+    /// `clean` is false if it was killed, panicked, or exited without closing its endpoint.
+    #[error("{peer} {}", if *clean {
+        "has closed its end, and will send and receive nothing more"
+    } else {
+        "ended without closing its end: it crashed, was killed or exited early; see its output"
+    })]
+    Closed { peer: Peer, clean: bool },
+
+    /// The peer went away in the middle of a message, which is not delivered.
+    #[error("{peer} went away in the middle of a message; see its output")]
+    PeerLost { peer: Peer },
+
+    /// The deadline passed. If `withdrawn`, no message was sent or consumed, and the call can be
+    /// repeated. If not, it was a `sendrecv` whose send is complete.
+    #[error("timed out waiting for {peer}; {}", if *withdrawn {
+        "nothing was sent or received, so the call can be repeated"
+    } else {
+        "the outgoing message was sent, so repeat only the receive"
+    })]
+    Timeout { peer: Peer, withdrawn: bool },
+
+    /// A `try_send` found no room, and sent nothing.
+    #[error("no room to send to {peer} until it receives; nothing was sent, so try again")]
+    Full { peer: Peer },
+
+    /// The request was cancelled before it met its match.
+    #[error("the request was cancelled before it was matched")]
+    Cancelled,
+
+    /// The message has `len` bytes and the buffer `capacity`. The message stays receivable.
+    #[error(
+        "the message from {peer} with tag {tag} has {len} bytes, but the buffer holds {capacity}; \
+         receive it again with a larger buffer"
+    )]
+    TooLong { peer: Peer, tag: Tag, len: usize, capacity: usize },
+
+    /// The message is not a whole number of elements. It stays receivable.
+    #[error(
+        "the message from {peer} with tag {tag} has {len} bytes, which is not a whole number of \
+         {element}-byte elements; receive it again with the type that was sent"
+    )]
+    WrongType { peer: Peer, tag: Tag, len: usize, element: usize },
+
+    /// Messages that no receive has asked for fill `limit` bytes, and hold up the ones behind.
+    #[error(
+        "cannot take more from {peer}: messages that no receive has matched fill the limit of \
+         {limit} bytes; receive those first, or raise NEARWIRE_UNMATCHED_LIMIT"
+    )]
+    UnmatchedLimit { peer: Peer, limit: usize },
+
+    /// Only the waiting thread itself could end this wait.
+    #[error("this wait would never end: no other peer is there to match it")]
+    Deadlock,
+
+    /// The receive of a `sendrecv` took place, and its send failed.
+    #[error("received from peer {}, but the send failed: {send}", received.source)]
+    OnlyReceived { received: Status, send: Box<Error> },
+
+    /// This end has been closed.
+    #[error("this end has been closed, and takes no more calls")]
+    ClosedHere,
+
+    /// The handle belongs to the process that this one was forked from.
+    #[error("a forked child cannot use its parent's handles; connect again in the child")]
+    Forked,
+
+    /// An argument is out of range.
+    #[error("{0}")]
+    InvalidArgument(String),
+
+    /// A setting could not be understood.
+    #[error("{name}={value:?} is not valid: {reason}")]
+    Setting { name: String, value: String, reason: String },
+
+    /// An address is malformed, taken, or has nobody listening.
+    #[error("cannot use the address {address:?}: {reason}")]
+    Address { address: String, reason: String },
+
+    /// The launcher or a peer did not play its part in start-up.
+    #[error("cannot start: {0}")]
+    Startup(String),
+
+    /// Start-up ended without these ranks.
+    #[error(
+        "cannot start: {} did not join; see whether they started and called init, or raise \
+         NEARWIRE_START_TIMEOUT",
+        RankList(ranks)
+    )]
+    MissingRanks { ranks: Vec<usize> },
+
+    /// The two ends speak different versions of the wire protocol.
+    #[error(
+        "this end speaks wire version {ours} and the other {theirs}; build both with the same \
+         release of nearwire"
+    )]
+    Version { ours: u32, theirs: u32 },
+
+    /// The peer sent something impossible, and has been cut off.
+    #[error("{peer} broke the protocol ({reason}); look for stray writes to memory in it")]
+    Protocol { peer: Peer, reason: &'static str },
+
+    /// A limit of the system or of nearwire stands in the way.
+    #[error("cannot {action}: the limit on {limit} is {value}, and at least {needed} is needed")]
+    Limit { action: &'static str, limit: &'static str, value: u64, needed: u64 },
+
+    /// A system call failed.
+    #[error("cannot {action}: {source}")]
+    System { action: &'static str, source: Arc<std::io::Error> },
+}
+
+impl Error {
+    /// The failure of a `try_send`, from that of a send with no time to wait.
+    pub(crate) fn into_full(self) -> Self {
+        if let Self::Timeout { peer, .. } = self { Self::Full { peer } } else { self }
+    }
+
+    /// The failure of a `sendrecv`'s receive, given that its send is complete.
+    pub(crate) fn after_sending(self) -> Self {
+        match self {
+            Self::Timeout { peer, .. } => Self::Timeout { peer, withdrawn: false },
+            other => other,
+        }
+    }
+}
+
+/// `main` and `unwrap` print this form, so it is the one that explains.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+struct RankList<'a>(&'a [usize]);
+
+impl fmt::Display for RankList<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let run = |run: &[usize]| match run {
+            [first, _, .., last] => format!("{first}-{last}"),
+            _ => run.iter().map(usize::to_string).collect::<Vec<_>>().join(", "),
+        };
+        let runs: Vec<_> = self.0.chunk_by(|a, b| a + 1 == *b).map(run).collect();
+        write!(f, "rank{} {}", if self.0.len() == 1 { "" } else { "s" }, runs.join(", "))
+    }
+}
+
+/// An error, with the buffer or loan that the failed call had taken. `?` keeps only the error.
+pub struct Failed<B> {
+    /// What went wrong.
+    pub error: Error,
+    /// The caller's again: nothing will touch it.
+    pub buffer: B,
+}
+
+impl<B> From<Failed<B>> for Error {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error
+    }
+}
+
+impl<B> fmt::Display for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<B> fmt::Debug for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl<B> std::error::Error for Failed<B> {}

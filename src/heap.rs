@@ -1,0 +1,208 @@
+//! The blocks that an endpoint fills and lends to its peers.
+//!
+//! Only the owner allocates, so its lists are private. What it shares is one receipt per block: a
+//! byte that the borrower sets to the block's generation when it is done. Giving back is therefore
+//! one store that cannot fail or wait, in any order, and a block that is held delays no other.
+//! The pair *receipt* orders the borrower's reads before the block's next writes.
+//!
+//! Sizes are powers of two, but a block is backed by memory only as far as it has been used.
+
+use crate::sync::{AtomicU8, Ordering, capacity};
+
+const SMALLEST: usize = 64;
+/// Reading receipts misses the cache, so about this much is lent between two readings.
+const BYTES_PER_SCAN: usize = capacity(128 << 10, 0);
+const MOST_BLOCKS_PER_SCAN: usize = 64;
+
+/// Where a heap's memory comes from.
+pub trait Store {
+    type Memory;
+    type Error;
+
+    /// Address space for block number `id`. Numbers count up from zero.
+    fn carve(&mut self, id: u32, size: usize) -> Result<Self::Memory, Self::Error>;
+    /// Backs the first `len` bytes, of which `backed` already are. Returns how many now are.
+    fn back(
+        &mut self,
+        memory: &Self::Memory,
+        backed: usize,
+        len: usize,
+    ) -> Result<usize, Self::Error>;
+    /// Returns a block's `backed` bytes to the system, if it can.
+    fn release(&mut self, memory: &Self::Memory, backed: usize) -> bool;
+    fn receipts(&self) -> &[AtomicU8];
+}
+
+/// What a borrower needs in order to give a block back.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    pub id: u32,
+    pub generation: u8,
+}
+
+impl Receipt {
+    /// Gives the block back to the heap that owns `receipts`.
+    #[inline]
+    pub fn sign(self, receipts: &[AtomicU8]) {
+        receipts[self.id as usize].store(self.generation, Ordering::Release); // receipt
+    }
+}
+
+pub struct Block<M> {
+    pub memory: M,
+    backed: usize,
+    class: u8,
+    last_receipt: Receipt,
+}
+
+impl<M> Block<M> {
+    /// The receipt that will end the block's next loan.
+    pub fn receipt(&self) -> Receipt {
+        Receipt { generation: self.last_receipt.generation.wrapping_add(1), ..self.last_receipt }
+    }
+}
+
+struct Class<M> {
+    free: Vec<Block<M>>,
+    /// With the link that each went to.
+    lent: Vec<(usize, Block<M>)>,
+    /// The number of lent blocks at which receipts are worth reading again.
+    scan_at: usize,
+    /// How many of `free`, from the bottom, have lain unused since the last trim.
+    unused: usize,
+}
+
+pub struct Heap<S: Store> {
+    pub store: S,
+    classes: [Class<S::Memory>; usize::BITS as usize],
+    blocks: u32,
+}
+
+fn class_of(len: usize) -> usize {
+    (len.max(SMALLEST) - 1).ilog2().min(usize::BITS - 2) as usize + 1
+}
+
+impl<S: Store> Heap<S> {
+    pub fn new(store: S) -> Self {
+        let class = |_| Class { free: Vec::new(), lent: Vec::new(), scan_at: 0, unused: 0 };
+        Self { store, classes: std::array::from_fn(class), blocks: 0 }
+    }
+
+    /// A block of at least `len` bytes, which hold whatever they held last.
+    #[inline]
+    pub fn allocate(&mut self, len: usize) -> Result<Block<S::Memory>, S::Error> {
+        let class = &mut self.classes[class_of(len)];
+        match class.free.pop_if(|block| block.backed >= len) {
+            Some(block) => {
+                class.unused = class.unused.min(class.free.len());
+                Ok(block)
+            }
+            None => self.allocate_slowly(len),
+        }
+    }
+
+    fn allocate_slowly(&mut self, len: usize) -> Result<Block<S::Memory>, S::Error> {
+        let index = class_of(len);
+        if self.classes[index].lent.len() >= self.classes[index].scan_at {
+            self.collect(index, None);
+        }
+        let class = &mut self.classes[index];
+        let mut block = match class.free.pop() {
+            Some(block) => block,
+            None => {
+                let memory = self.store.carve(self.blocks, 1 << index)?;
+                let last_receipt = Receipt { id: self.blocks, generation: 0 };
+                self.blocks += 1;
+                Block { memory, backed: 0, class: index as u8, last_receipt }
+            }
+        };
+        class.unused = class.unused.min(class.free.len());
+        if block.backed < len {
+            match self.store.back(&block.memory, block.backed, len) {
+                Ok(backed) => block.backed = backed,
+                Err(error) => {
+                    class.free.push(block);
+                    return Err(error);
+                }
+            }
+        }
+        Ok(block)
+    }
+
+    /// Takes back a block that was not lent.
+    #[inline]
+    pub fn free(&mut self, block: Block<S::Memory>) {
+        self.classes[usize::from(block.class)].free.push(block);
+    }
+
+    /// As [`Self::free`], for a block that is not likely to be needed again.
+    pub fn discard(&mut self, mut block: Block<S::Memory>) {
+        Self::release(&mut self.store, &mut block);
+        self.free(block);
+    }
+
+    /// Keeps a block whose [`Block::receipt`] went to `link`, until that is signed.
+    #[inline]
+    pub fn lend(&mut self, link: usize, block: Block<S::Memory>) {
+        self.classes[usize::from(block.class)].lent.push((link, block));
+    }
+
+    /// Whether more than `count` blocks of this size are with peers.
+    pub fn has_lent_over(&mut self, size: usize, count: usize) -> bool {
+        let index = class_of(size);
+        let class = &self.classes[index];
+        if class.lent.len() > count && class.lent.len() <= count * 4 {
+            self.collect(index, None);
+        }
+        self.classes[index].lent.len() > count
+    }
+
+    /// Takes back all that was lent to a peer that can no longer touch it.
+    pub fn recall(&mut self, link: usize) {
+        (0..self.classes.len()).for_each(|index| self.collect(index, Some(link)));
+    }
+
+    fn collect(&mut self, index: usize, gone: Option<usize>) {
+        let (class, receipts) = (&mut self.classes[index], self.store.receipts());
+        let is_back = |(link, block): &mut (usize, Block<S::Memory>)| {
+            let Receipt { id, generation } = block.receipt();
+            let signed = receipts[id as usize].load(Ordering::Acquire) == generation; // receipt
+            if signed {
+                block.last_receipt.generation = generation;
+            }
+            signed || gone == Some(*link)
+        };
+        class.free.extend(class.lent.extract_if(.., is_back).map(|(_, block)| block));
+        // Waiting for a share of the held blocks to be added keeps the scans linear overall.
+        let batch = (BYTES_PER_SCAN >> index).clamp(1, MOST_BLOCKS_PER_SCAN);
+        class.scan_at = class.lent.len() + batch.max(class.lent.len() / 4);
+    }
+
+    /// Returns to the system the memory of blocks that have lain unused since the last call.
+    /// True if a later call may find more.
+    pub fn trim(&mut self) -> bool {
+        let mut more = false;
+        for index in 0..self.classes.len() {
+            self.collect(index, None);
+            let class = &mut self.classes[index];
+            for block in &mut class.free[..class.unused] {
+                Self::release(&mut self.store, block);
+            }
+            more |= class.unused < class.free.len() || !class.lent.is_empty();
+            class.unused = class.free.len();
+        }
+        more
+    }
+
+    /// Returns to the system the memory of every block that is not in use.
+    pub fn trim_all(&mut self) {
+        self.trim();
+        self.trim();
+    }
+
+    fn release(store: &mut S, block: &mut Block<S::Memory>) {
+        if block.backed > 0 && store.release(&block.memory, block.backed) {
+            block.backed = 0;
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Message passing for HPC codes: one channel API over lock-free rings in shared memory.
+//!
+//! Start a program with `nearwire run -n N -- PROGRAM`. Each rank calls [`init`], and gets a
+//! [`Channel`] to any other from the [`World`]. Unrelated processes use [`listen`] and [`connect`].
+//!
+//! ```
+//! const HALO: nearwire::Tag = 1;
+//!
+//! let world = nearwire::init()?;
+//! let right = world.channel((world.rank() + 1) % world.size())?;
+//! let left = world.channel((world.rank() + world.size() - 1) % world.size())?;
+//!
+//! let edge = vec![world.rank() as f64; 1000];
+//! let mut ghost = vec![0.0; 1000];
+//! world.scope(|scope| {
+//!     scope.irecv(&left, HALO, &mut ghost)?;
+//!     scope.isend(&right, HALO, &edge)?;
+//!     Ok(()) // compute here: both are complete when the scope ends
+//! })?;
+//! assert_eq!(ghost[0], left.peer() as f64);
+//! # Ok::<(), nearwire::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | send and receive any memory | [`Channel::send`], [`Receiver::recv_into`] |
+//! | copy nothing | [`Channel::loan`], [`Receiver::recv`] |
+//! | copy a large buffer once | [`World::alloc`] |
+//! | overlap with computing | [`World::scope`], [`Channel::isend`], [`wait_any`] |
+//! | receive from anyone | [`World::any`], [`ANY_TAG`] |
+//! | communicate from several threads | [`World::ticket`], [`Listener::accept_ticket`] |
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("nearwire needs 64-bit Linux");
+
+mod buffer;
+mod channel;
+mod collective;
+mod config;
+mod deadline;
+mod endpoint;
+mod error;
+mod group;
+mod listener;
+mod message;
+mod payload;
+#[allow(unsafe_code, reason = "the form that bindings use")]
+pub mod raw;
+mod receiver;
+mod request;
+mod scope;
+
+mod bootstrap;
+mod bytes;
+mod engine;
+mod transport;
+
+mod claims;
+mod heap;
+#[allow(unsafe_code, reason = "the lowest layer")]
+mod ring;
+mod sync;
+#[allow(unsafe_code, reason = "the lowest layer")]
+mod sys;
+mod wake;
+
+pub use buffer::{Buffer, Loan};
+pub use bytemuck::{self, Pod};
+pub use channel::Channel;
+pub use config::{Config, SETTINGS, Setting, parse_size};
+pub use deadline::Deadline;
+pub use error::{Error, Failed, Peer, Result};
+pub use group::{World, WorldTicket, init};
+pub use listener::{ChannelTicket, Listener, connect, connect_deadline, listen};
+pub use message::{ANY_TAG, Message, Status, Tag};
+pub use payload::{Payload, PayloadMut};
+pub use receiver::Receiver;
+pub use request::{Request, wait_any, wait_any_deadline};
+pub use scope::Scope;
+pub use transport::{Counters, Transport};

@@ -1,0 +1,43 @@
+//! Requests on raw memory, for bindings to other languages.
+
+use std::ptr::NonNull;
+
+use crate::engine::{Mode, Target};
+use crate::request::Kept;
+use crate::sys::region::Region;
+use crate::{Channel, Receiver, Request, Result, Tag};
+
+/// Starts to send `bytes`. If `synchronous`, the request completes only once a receive has matched.
+///
+/// # Safety
+/// `bytes` must stay readable and unchanged until the request has been waited for, cancelled or
+/// dropped.
+pub unsafe fn isend(
+    channel: &Channel,
+    tag: Tag,
+    bytes: NonNull<[u8]>,
+    synchronous: bool,
+) -> Result<Request<()>> {
+    let mode = if synchronous { Mode::Synchronous } else { Mode::Nonblocking };
+    // SAFETY: the caller's promise covers the region's whole life.
+    let (region, held) = unsafe { Region::from_raw(bytes, false) };
+    channel.start_send(tag, mode, None, || (region, Kept::Borrowed(held)))
+}
+
+/// Starts to receive into `bytes`. If `truncate`, a longer message is consumed all the same: what
+/// fits is stored, and the status gives the length that was sent.
+///
+/// # Safety
+/// `bytes` must stay writable, and otherwise unused, until the request has been waited for,
+/// cancelled or dropped.
+pub unsafe fn irecv(
+    source: &Receiver,
+    tag: Tag,
+    bytes: NonNull<[u8]>,
+    truncate: bool,
+) -> Result<Request<()>> {
+    let target = if truncate { Target::Truncating } else { Target::Buffer };
+    // SAFETY: the caller's promise covers the region's whole life.
+    let (region, held) = unsafe { Region::from_raw(bytes, true) };
+    source.start_receive(tag, target, None, || (region, Kept::Borrowed(held)))
+}

@@ -1,0 +1,161 @@
+//! Receiving from one peer, or from any.
+
+use std::fmt;
+
+use bytemuck::Pod;
+
+use crate::endpoint::Endpoint;
+use crate::engine::{ANY_SOURCE, Envelope, Target};
+use crate::message::element_size;
+use crate::sys::region::Region;
+use crate::transport::Label;
+use crate::{Buffer, Deadline, Error, Message, PayloadMut, Request, Result, Scope, Status, Tag};
+
+/// Receives from one peer, as part of a [`Channel`](crate::Channel), or from any, as given by
+/// [`World::any`](crate::World::any) and [`Listener::any`](crate::Listener::any).
+///
+/// Every call takes the oldest message with the given tag, or with any for
+/// [`ANY_TAG`](crate::ANY_TAG). One that fails leaves its message for the next.
+#[derive(Clone)]
+pub struct Receiver {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) context: u32,
+    pub(crate) source: usize,
+}
+
+impl Receiver {
+    #[inline]
+    pub(crate) fn pattern(&self, tag: Tag) -> Envelope {
+        Envelope::new(self.source, Label { context: self.context, tag })
+    }
+
+    /// Receives into the start of `buffer`. A longer message gives [`Error::TooLong`].
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// channel.send(7, &[1u32, 2, 3])?;
+    /// let mut buffer = [0u32; 10];
+    /// let status = channel.recv_into(nearwire::ANY_TAG, &mut buffer)?;
+    /// assert_eq!((status.tag, &buffer[..status.count::<u32>()]), (7, &[1, 2, 3][..]));
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    #[inline]
+    pub fn recv_into<K>(
+        &self,
+        tag: Tag,
+        buffer: &mut (impl PayloadMut<K> + ?Sized),
+    ) -> Result<Status> {
+        self.recv_into_deadline(tag, buffer, Deadline::Never)
+    }
+
+    /// As [`Self::recv_into`], or [`Error::Timeout`]. The buffer may then hold the start of a
+    /// message that was on its way, which the next receive gets whole.
+    #[inline]
+    pub fn recv_into_deadline<K>(
+        &self,
+        tag: Tag,
+        buffer: &mut (impl PayloadMut<K> + ?Sized),
+        deadline: impl Into<Deadline>,
+    ) -> Result<Status> {
+        let (buffer, deadline) = (buffer.payload_mut(), deadline.into());
+        match self
+            .endpoint
+            .quickly(|engine| engine.receive_inline(self.pattern(tag), buffer, deadline))
+        {
+            Some(status) => Ok(status),
+            None => self.receive_into(tag, buffer, deadline),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_into(&self, tag: Tag, buffer: &mut [u8], deadline: Deadline) -> Result<Status> {
+        self.endpoint.engine()?.receive_into(self.pattern(tag), buffer, Target::Buffer, deadline)
+    }
+
+    /// As [`Self::recv_into`], or `None` with the buffer untouched if no message is complete yet.
+    #[inline]
+    pub fn try_recv_into<K>(
+        &self,
+        tag: Tag,
+        buffer: &mut (impl PayloadMut<K> + ?Sized),
+    ) -> Result<Option<Status>> {
+        unless_timeout(self.recv_into_deadline(tag, buffer, Deadline::Now))
+    }
+
+    /// Receives a message of any length. A loan, or a message of up to 8 KiB, is read in place.
+    #[inline]
+    pub fn recv<T: Pod>(&self, tag: Tag) -> Result<Message<T>> {
+        self.recv_deadline(tag, Deadline::Never)
+    }
+
+    /// As [`Self::recv`], or [`Error::Timeout`].
+    #[inline]
+    pub fn recv_deadline<T: Pod>(
+        &self,
+        tag: Tag,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Message<T>> {
+        let (element, deadline) = (element_size::<T>()?, deadline.into());
+        self.endpoint
+            .engine()?
+            .receive_in_place(self.pattern(tag), element, deadline)
+            .map(Message::new)
+    }
+
+    /// As [`Self::recv`], or `None` if no message is complete yet.
+    pub fn try_recv<T: Pod>(&self, tag: Tag) -> Result<Option<Message<T>>> {
+        unless_timeout(self.recv_deadline(tag, Deadline::Now))
+    }
+
+    /// Waits for a message and describes it, without receiving it.
+    pub fn probe(&self, tag: Tag) -> Result<Status> {
+        self.probe_deadline(tag, Deadline::Never)
+    }
+
+    /// As [`Self::probe`], or [`Error::Timeout`].
+    pub fn probe_deadline(&self, tag: Tag, deadline: impl Into<Deadline>) -> Result<Status> {
+        let deadline = deadline.into();
+        self.endpoint.engine()?.probe(self.pattern(tag), deadline)
+    }
+
+    /// As [`Self::probe`], or `None` if there is no message yet.
+    pub fn try_probe(&self, tag: Tag) -> Result<Option<Status>> {
+        unless_timeout(self.probe_deadline(tag, Deadline::Now))
+    }
+
+    /// Starts to receive into a buffer that the request owns until [`Request::wait`] gives it back.
+    ///
+    /// To receive into borrowed memory, use a [`Scope`].
+    pub fn irecv<K, B: PayloadMut<K> + 'static>(&self, tag: Tag, buffer: B) -> Result<Request<B>> {
+        self.start_receive(tag, Target::Buffer, None, || {
+            let (region, held) = Region::owning_mut(buffer, B::payload_mut);
+            (region, held.into())
+        })
+    }
+
+    /// As [`World::scope`](crate::World::scope), for this handle's endpoint.
+    pub fn scope<'env, R>(&self, body: impl FnOnce(&Scope<'_, 'env>) -> Result<R>) -> Result<R> {
+        Scope::run(&self.endpoint, body)
+    }
+
+    /// As [`World::alloc`](crate::World::alloc), for this handle's endpoint.
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        Buffer::zeroed(&self.endpoint, len)
+    }
+}
+
+#[inline]
+pub(crate) fn unless_timeout<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Timeout { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let source = (self.source != ANY_SOURCE).then_some(self.source);
+        f.debug_struct("Receiver").field("source", &source).finish()
+    }
+}

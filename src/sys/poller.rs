@@ -1,0 +1,63 @@
+//! The one place where an endpoint sleeps.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::During;
+use crate::Result;
+
+/// Waits for descriptors. Each reports once per change, so none has to be read to quieten it.
+pub struct Poller(OwnedFd);
+
+impl Poller {
+    /// The token of a descriptor that only has to end the sleep.
+    pub const WAKE: u64 = u64::MAX;
+
+    pub fn new() -> Result<Self> {
+        epoll::create(epoll::CreateFlags::CLOEXEC).map(Self).during("create an epoll instance")
+    }
+
+    pub fn add(&self, source: impl AsFd, token: u64) -> Result<()> {
+        epoll::add(&self.0, source, EventData::new_u64(token), EventFlags::IN | EventFlags::ET)
+            .during("watch a descriptor")
+    }
+
+    /// Closing is not enough while another process has the same open file.
+    pub fn remove(&self, source: impl AsFd) {
+        let _ = epoll::delete(&self.0, source);
+    }
+
+    /// Reports the tokens that are ready. A signal ends the wait early.
+    pub fn wait(&self, timeout: Option<Duration>, mut report: impl FnMut(u64)) {
+        // Whole milliseconds in an `int` are what kernels before 5.11 take.
+        let whole = |time: Duration| time.as_nanos().div_ceil(1_000_000).min(1 << 30) as u64;
+        let mut timeout = timeout.map(|time| Duration::from_millis(whole(time)));
+        let mut space = [MaybeUninit::uninit(); 64];
+        loop {
+            let limit = timeout.and_then(|time| time.try_into().ok());
+            let Ok((events, unused)) = epoll::wait(&self.0, &mut space, limit.as_ref()) else {
+                return;
+            };
+            events.iter().for_each(|event: &epoll::Event| report(event.data.u64()));
+            if !unused.is_empty() {
+                return;
+            }
+            timeout = Some(Duration::ZERO);
+        }
+    }
+}
+
+/// A descriptor by which other processes end a [`Poller::wait`].
+pub fn waker() -> Result<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).during("create an eventfd")
+}
+
+#[cold]
+pub fn wake(waker: impl AsFd) {
+    // This fails only once the count has reached 2^64.
+    let _ = rustix::io::write(waker, &1u64.to_ne_bytes());
+}

@@ -1,0 +1,337 @@
+//! The transport within a node: a ring each way for frames, and the sender's heap for their bytes.
+//!
+//! This file keeps the links; `frames` moves frames over them, and `direct` large messages.
+
+mod card;
+mod direct;
+mod frames;
+mod remote;
+mod segment;
+mod wire;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use card::{Card, Details};
+pub use direct::{DirectCopy, Step};
+use remote::Remote;
+pub use remote::View;
+use segment::{Memory, Segment};
+
+use super::{Counters, Ending};
+use crate::config::LargeCopy;
+use crate::heap::{self, Heap};
+use crate::ring::{Consumer, Producer, Ring};
+use crate::sys::coarse_millis;
+use crate::sys::mapping::Mapped;
+use crate::sys::poller::Poller;
+use crate::sys::process::{Identity, ThisProcess};
+use crate::wake::{Bell, Watcher, status};
+use crate::{Config, Error, Result};
+
+pub type Block = heap::Block<Memory>;
+
+/// The most links that an endpoint can have.
+pub const MAX_LINKS: usize = crate::wake::LINKS;
+/// How long a sign of life from a peer is believed, in milliseconds.
+pub const LIFE_CHECK_PERIOD: u64 = 20;
+/// How long a link may idle before it is no longer watched, in milliseconds.
+const UPKEEP_PERIOD: u64 = 10;
+/// How long heap memory may lie unused before it goes back to the system, in milliseconds.
+const TRIM_PERIOD: u64 = 1000;
+/// A heap this small is not worth waking up to trim.
+const UNTRIMMED_HEAP: usize = 512 << 10;
+
+struct Link {
+    outbound: Option<Producer<Mapped<Ring>>>,
+    inbound: Option<Consumer<Mapped<Ring>>>,
+    remote: Rc<Remote>,
+    /// Sends need not ask after the peer before this time.
+    trusted_until: u64,
+    /// Whether it has returned credit or made us return some since it was last asked after.
+    has_shown_life: bool,
+    can_watch: bool,
+    identity: Identity,
+    /// `None` until tried.
+    kernel_copy_works: Option<bool>,
+    counters: Counters,
+}
+
+/// What outlasts a link: until the peer is gone, it may still use our ring and our blocks.
+struct Tenant {
+    life: OwnedFd,
+    has_died: bool,
+}
+
+pub struct Shm {
+    links: Vec<Option<Link>>,
+    tenants: Vec<Option<Tenant>>,
+    /// Links that we have closed, and whose tenants are still there.
+    closing: Vec<usize>,
+    watcher: Watcher<Mapped<Bell>>,
+    heap: Heap<Segment>,
+    poller: Poller,
+    card: Card,
+    process: ThisProcess,
+    kernel_copy_allowed: bool,
+    heap_limit: usize,
+    next_life_check: u64,
+    next_upkeep: u64,
+    /// `None` while there is nothing to trim.
+    next_trim: Option<u64>,
+    /// Whether a link can have a new peer after its first.
+    reuses_links: bool,
+}
+
+impl Shm {
+    /// `card` must have been created for at least `links` peers.
+    pub fn new(card: Card, links: usize, reuses_links: bool, config: &Config) -> Result<Self> {
+        let (segment, bell) = Segment::new(card.try_clone()?.file, links)?;
+        let poller = Poller::new()?;
+        poller.add(&card.waker, Poller::WAKE)?;
+        Ok(Self {
+            links: Vec::new(),
+            tenants: Vec::new(),
+            closing: Vec::new(),
+            watcher: Watcher::new(bell),
+            heap: Heap::new(segment),
+            poller,
+            card,
+            process: ThisProcess::get()?,
+            kernel_copy_allowed: config.large_copy != LargeCopy::Pipeline,
+            heap_limit: config.heap_limit.min(segment::MAX_HEAP),
+            next_life_check: 0,
+            next_upkeep: 0,
+            next_trim: None,
+            reuses_links,
+        })
+    }
+
+    pub fn process(&self) -> ThisProcess {
+        self.process
+    }
+
+    pub fn card(&self) -> &Card {
+        &self.card
+    }
+
+    /// Makes any change on `source` end a sleep.
+    pub fn wake_on(&self, source: impl AsFd) -> Result<()> {
+        self.poller.add(source, Poller::WAKE)
+    }
+
+    pub fn is_vacant(&self, peer: usize) -> bool {
+        self.tenants.get(peer).is_none_or(Option::is_none)
+    }
+
+    /// Links vacant number `peer` to the card's owner, which knows us as `our_number`.
+    pub fn connect(&mut self, peer: usize, card: Card, our_number: usize) -> Result<()> {
+        let Card { details, file, waker, life } = card;
+        self.poller.add(&life, peer as u64)?;
+        if self.links.len() <= peer {
+            self.links.resize_with(peer + 1, || None);
+            self.tenants.resize_with(peer + 1, || None);
+        }
+        self.watcher.add(peer);
+        self.tenants[peer] = Some(Tenant { life, has_died: false });
+        self.links[peer] = Some(Link {
+            outbound: None,
+            inbound: None,
+            remote: Rc::new(Remote::new(file, waker, our_number, self.process)),
+            trusted_until: 0,
+            has_shown_life: false,
+            can_watch: details.has_asymmetric_fences & self.card.details.has_asymmetric_fences != 0,
+            identity: details.identity,
+            kernel_copy_works: None,
+            counters: Counters::default(),
+        });
+        Ok(())
+    }
+
+    /// Tells the peer that nothing more will come, and lets go of its memory.
+    pub fn disconnect(&mut self, peer: usize) {
+        // A peer that has gone cares for our answer only if it wants to reuse the link.
+        let is_listening = self.reuses_links && !self.has_died(peer) || !self.has_gone(peer);
+        if let Some(Link { remote, .. }) = self.links[peer].take() {
+            remote.is_listening.set(is_listening);
+            let failed = if std::thread::panicking() { status::FAILED } else { 0 };
+            remote.close(status::CLOSED | failed);
+            self.closing.push(peer);
+        }
+    }
+
+    fn has_died(&self, peer: usize) -> bool {
+        self.tenants[peer].as_ref().is_none_or(|tenant| tenant.has_died)
+    }
+
+    fn has_gone(&self, peer: usize) -> bool {
+        self.watcher.status(peer) & status::GONE != 0 || self.has_died(peer)
+    }
+
+    /// Why the peer will send no more, if so. What it sent before may still be in the ring.
+    #[inline]
+    fn ending(&self, peer: usize) -> Option<Ending> {
+        match self.watcher.status(peer) & (status::CLOSED | status::FAILED) {
+            0 => self.has_died(peer).then_some(Ending::Died),
+            status::CLOSED => Some(Ending::Closed),
+            _ => Some(Ending::Died),
+        }
+    }
+
+    /// Frees what the peers of closed links were using, once they no longer can.
+    pub fn evict_departed(&mut self) {
+        for peer in std::mem::take(&mut self.closing) {
+            if !self.has_gone(peer) || !segment::clear_ring(&self.heap.store.file, peer) {
+                self.closing.push(peer);
+            } else if let Some(tenant) = self.tenants[peer].take() {
+                self.poller.remove(&tenant.life);
+                self.heap.recall(peer);
+                self.watcher.reset(peer);
+            }
+        }
+    }
+
+    /// Moves into `peers` those that may have news. Poll each, and [`Self::revisit`] any not emptied.
+    #[inline]
+    pub fn take_active(&mut self, peers: &mut Vec<usize>) {
+        self.watcher.take_listed(peers);
+    }
+
+    pub fn revisit(&mut self, peer: usize) {
+        self.watcher.list(peer);
+    }
+
+    /// Sleeps until there may be news, or for `timeout`. May return early.
+    pub fn sleep(&mut self, timeout: Option<Duration>) {
+        self.evict_departed();
+        self.trim();
+        let trim = self.next_trim.map(|_| Duration::from_millis(TRIM_PERIOD));
+        let timeout = timeout.into_iter().chain(trim).min();
+        let mut dead = Vec::new();
+        self.watcher.sleep(|| self.poller.wait(timeout, |token| note_death(&mut dead, token)));
+        self.bury(dead);
+    }
+
+    /// Lets go of idle links and memory, if that is due. With none, it makes no system call.
+    fn upkeep(&mut self) {
+        let now = coarse_millis();
+        if now >= self.next_upkeep {
+            self.next_upkeep = now + UPKEEP_PERIOD;
+            self.evict_departed();
+            self.watcher.unwatch_idle();
+            self.trim();
+        }
+    }
+
+    /// Looks for dead peers, unless that was done lately.
+    pub fn check_lives(&mut self) {
+        let now = coarse_millis();
+        if now >= self.next_life_check {
+            self.next_life_check = now + LIFE_CHECK_PERIOD;
+            self.look_for_deaths();
+            self.upkeep();
+        }
+    }
+
+    fn look_for_deaths(&mut self) {
+        let mut dead = Vec::new();
+        self.poller.wait(Some(Duration::ZERO), |token| note_death(&mut dead, token));
+        self.bury(dead);
+    }
+
+    fn bury(&mut self, dead: Vec<usize>) {
+        for peer in dead {
+            if let Some(tenant) = &mut self.tenants[peer] {
+                tenant.has_died = true;
+                self.watcher.list(peer);
+            }
+            if let Some(link) = &mut self.links[peer] {
+                (link.trusted_until, link.has_shown_life) = (0, false);
+            }
+        }
+    }
+
+    /// Why the peer will take no more, if so. A death is noticed within three check periods.
+    fn ending_by_now(&mut self, peer: usize) -> Option<Ending> {
+        let now = coarse_millis();
+        let Some(link) = &mut self.links[peer] else { return Some(Ending::Closed) };
+        if now >= link.trusted_until {
+            // A busy peer vouches for itself, which keeps system calls out of a steady stream.
+            let was_checked_lately = now < link.trusted_until + LIFE_CHECK_PERIOD;
+            if !(std::mem::take(&mut link.has_shown_life) && was_checked_lately) {
+                self.look_for_deaths();
+            }
+            if !self.has_died(peer) {
+                self.links[peer].as_mut()?.trusted_until = now + LIFE_CHECK_PERIOD;
+            }
+        }
+        self.ending(peer)
+    }
+
+    fn trim(&mut self) {
+        let now = coarse_millis();
+        if self.next_trim.is_some_and(|time| now >= time) {
+            let may_shrink = self.heap.trim() && self.heap.store.backed() > UNTRIMMED_HEAP;
+            self.next_trim = may_shrink.then_some(now + TRIM_PERIOD);
+        }
+    }
+
+    /// A block of at least `len` bytes, which hold whatever they held last.
+    #[inline]
+    pub fn allocate(&mut self, len: usize) -> Result<Block> {
+        if self.heap.store.backed().saturating_add(len) > self.heap_limit {
+            self.make_room(len)?;
+        }
+        self.allocate_staging(len)
+    }
+
+    #[cold]
+    fn make_room(&mut self, len: usize) -> Result<()> {
+        self.evict_departed();
+        self.heap.trim_all();
+        let (value, needed) = (self.heap_limit, self.heap.store.backed().saturating_add(len));
+        if needed <= value {
+            return Ok(());
+        }
+        let (action, limit) = ("allocate shared memory", "heap bytes (NEARWIRE_HEAP_LIMIT)");
+        Err(Error::Limit { action, limit, value: value as u64, needed: needed as u64 })
+    }
+
+    /// A block that credit bounds, and so the heap's limit need not: a full heap stops no traffic.
+    #[inline]
+    fn allocate_staging(&mut self, len: usize) -> Result<Block> {
+        let block = self.heap.allocate(len)?;
+        self.schedule_trim();
+        Ok(block)
+    }
+
+    /// Takes back a block that was not sent.
+    #[inline]
+    pub fn free(&mut self, block: Block) {
+        self.heap.free(block);
+        self.schedule_trim();
+    }
+
+    /// As [`Self::free`], and returns its memory to the system at once.
+    pub fn discard(&mut self, block: Block) {
+        self.heap.discard(block);
+    }
+
+    #[inline]
+    fn schedule_trim(&mut self) {
+        if self.next_trim.is_none() && self.heap.store.backed() > UNTRIMMED_HEAP {
+            self.next_trim = Some(coarse_millis() + TRIM_PERIOD);
+        }
+    }
+
+    pub fn counters(&self, peer: usize) -> Option<Counters> {
+        self.links[peer].as_ref().map(|link| link.counters)
+    }
+}
+
+fn note_death(dead: &mut Vec<usize>, token: u64) {
+    if token != Poller::WAKE {
+        dead.push(token as usize);
+    }
+}
