@@ -1,0 +1,91 @@
+//! The shipped ring alone beside `rtrb`, with 8-byte messages between two threads.
+
+#[allow(dead_code, unsafe_code)]
+#[path = "../../../src/ring.rs"]
+mod ring;
+#[allow(dead_code, unused_imports)]
+#[path = "../../../src/sync.rs"]
+mod sync;
+
+use std::hint::black_box;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use nearwire_benches::{Arena, WINDOW, ping_pong, window};
+use ring::{CREDIT, Consumer, Producer, Ring};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+type Ours<'a> = (Producer<&'a Ring>, Consumer<&'a Ring>);
+type Theirs = (rtrb::Producer<u64>, rtrb::Consumer<u64>);
+
+#[inline(always)]
+fn push((producer, _): &mut Ours) {
+    while !producer.affords(1) {
+        producer.collect_credit();
+    }
+    producer.push(1, [0; 3], &[1; 8]);
+}
+
+#[inline(always)]
+fn pop((_, consumer): &mut Ours) {
+    loop {
+        if let Some(front) = consumer.front() {
+            let mut message = [0; 8];
+            front.copy_body(&mut message);
+            black_box((message, front.pop()));
+            return;
+        }
+    }
+}
+
+#[inline(always)]
+fn rtrb_push((producer, _): &mut Theirs) {
+    while producer.push(1).is_err() {}
+}
+
+#[inline(always)]
+fn rtrb_pop((_, consumer): &mut Theirs) {
+    while black_box(consumer.pop()).is_err() {}
+}
+
+fn main() {
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+    assert!(cpus.len() >= 2, "this benchmark needs two CPUs");
+    let rings: Box<[Ring; 2]> = Box::default();
+    let [(there, from_leader), (back, from_follower)] =
+        [(); 2].map(|()| rtrb::RingBuffer::new(CREDIT.into()));
+    let (barrier, agreed) = (Barrier::new(2), AtomicU64::new(0));
+    let side = |index: usize, mut theirs: Theirs| {
+        let mut cpu = CpuSet::new();
+        cpu.set(cpus[index]);
+        sched_setaffinity(None, &cpu).unwrap();
+        let (leads, mut ours) =
+            (index == 0, (Producer::new(&rings[index]), Consumer::new(&rings[1 - index])));
+        // The next store cannot overtake the load, because a slice in between needs both sides.
+        let agree = |time: f64| {
+            if leads {
+                agreed.store(time.to_bits(), Relaxed);
+            }
+            barrier.wait();
+            f64::from_bits(agreed.load(Relaxed))
+        };
+        let mut arena = Arena::new(leads, agree, ["ring", "rtrb"]);
+        arena.duel(
+            "8 B latency",
+            2,
+            || ping_pong(leads, &mut ours, push, pop),
+            || ping_pong(leads, &mut theirs, rtrb_push, rtrb_pop),
+        );
+        arena.duel(
+            "8 B stream",
+            WINDOW,
+            || window(leads, &mut ours, push, pop),
+            || window(leads, &mut theirs, rtrb_push, rtrb_pop),
+        );
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| side(1, (back, from_leader)));
+        side(0, (there, from_follower));
+    });
+}
