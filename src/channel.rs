@@ -67,13 +67,13 @@ impl Channel {
     /// channel.send(2, &vec![0.5f64; 100])?;
     /// # Ok::<(), nearwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn send<K>(&self, tag: Tag, data: &(impl Payload<K> + ?Sized)) -> Result<()> {
         self.send_deadline(tag, data, Deadline::Never)
     }
 
     /// As [`Self::send`]. At the deadline the message is withdrawn, with [`Error::Timeout`].
-    #[inline]
+    #[inline(always)]
     pub fn send_deadline<K>(
         &self,
         tag: Tag,

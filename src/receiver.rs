@@ -40,7 +40,7 @@ impl Receiver {
     /// assert_eq!((status.tag, &buffer[..status.count::<u32>()]), (7, &[1, 2, 3][..]));
     /// # Ok::<(), nearwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn recv_into<K>(
         &self,
         tag: Tag,
@@ -51,7 +51,7 @@ impl Receiver {
 
     /// As [`Self::recv_into`], or [`Error::Timeout`]. The buffer may then hold the start of a
     /// message that was on its way, which the next receive gets whole.
-    #[inline]
+    #[inline(always)]
     pub fn recv_into_deadline<K>(
         &self,
         tag: Tag,
@@ -61,7 +61,7 @@ impl Receiver {
         let (buffer, deadline) = (buffer.payload_mut(), deadline.into());
         match self
             .endpoint
-            .quickly(|engine| engine.receive_inline(self.pattern(tag), buffer, deadline))
+            .quickly(|engine| engine.receive_inline(self.pattern(tag), buffer))
         {
             Some(status) => Ok(status),
             None => self.receive_into(tag, buffer, deadline),

@@ -61,14 +61,19 @@ impl Default for Bell {
     }
 }
 
-/// The peers' side. Each method returns true if the caller must wake the owner.
+/// The peers' side. `notify` and `announce` return true if the caller must wake the owner.
 impl Bell {
     /// Call after publishing an entry or returning credit.
     #[inline]
     #[must_use]
     pub fn notify(&self, link: usize) -> bool {
         light_fence(); // unwatch
-        self.watched[link % LINKS].load(Ordering::Relaxed) == 0 && self.ring(link)
+        !self.is_watched(link) && self.ring(link)
+    }
+
+    #[inline]
+    pub fn is_watched(&self, link: usize) -> bool {
+        self.watched[link % LINKS].load(Ordering::Relaxed) != 0
     }
 
     /// Replaces the link's [`status`].
@@ -113,10 +118,14 @@ impl<B: Deref<Target = Bell>> Watcher<B> {
         }
     }
 
-    /// Returns a link whose peer is gone to its initial state.
-    pub fn reset(&mut self, link: usize) {
+    /// Ends the watch on a link that is being closed, and whose news no longer matters.
+    pub fn ignore(&mut self, link: usize) {
         self.links[link].watched = false;
         self.bell.watched[link].store(0, Ordering::Relaxed);
+    }
+
+    /// Returns a closed link whose peer is gone to its initial state.
+    pub fn reset(&mut self, link: usize) {
         self.bell.status[link].store(0, Ordering::Relaxed);
     }
 

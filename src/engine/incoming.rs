@@ -15,7 +15,7 @@ use crate::bytes::Bytes;
 use crate::claims::Reach;
 use crate::transport::shm::{DirectCopy, Shm, Step};
 use crate::transport::{Fault, Frame, Payload, TransferId, Way};
-use crate::{Deadline, Error, Result, Status};
+use crate::{Deadline, Error, Result, Status, sys};
 
 /// The sending peer, and its name for the message.
 pub(super) type TransferKey = (usize, TransferId);
@@ -148,7 +148,7 @@ impl Engine {
             && let Some(private) = transfer.sink.private.take()
         {
             let filled = transfer.sink.filled;
-            region.get_mut(0..filled).copy_from_slice(&private[..filled]);
+            sys::copy(region.get_mut(0..filled), &private[..filled]);
         }
         if transfer.stage != Stage::Offered {
             return;
@@ -238,7 +238,7 @@ impl Engine {
             return Err(stray());
         }
         sink.filled += data.len();
-        sink.bytes(&mut self.requests, offset..sink.filled).copy_from_slice(data);
+        sys::copy(sink.bytes(&mut self.requests, offset..sink.filled), data);
         if sink.filled == *len {
             self.conclude(key, None);
         }

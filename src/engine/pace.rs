@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 /// Idle passes between two looks at the clock.
-const SPINS: u32 = 128;
+const SPINS: u32 = 64;
 /// How long to spin before the first yield, when the core is ours.
 const SPIN_TIME: Duration = Duration::from_micros(50);
 /// A yield that takes longer than this has run something else.
@@ -61,8 +61,8 @@ impl Pace {
     #[inline]
     pub fn rest(&mut self, lull: &mut Lull) -> Rest {
         if lull.spins < self.spins() {
+            crate::sys::pause(lull.spins);
             lull.spins += 1;
-            std::hint::spin_loop();
             return Rest::Spun;
         }
         self.rest_longer(lull)

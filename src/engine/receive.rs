@@ -5,6 +5,7 @@ use super::progress::Look;
 use super::requests::State;
 use super::{ANY_SOURCE, EAGER_LIMIT, Engine, Envelope, RequestId, ScopeId};
 use crate::bytes::Bytes;
+use crate::sys::copy;
 use crate::sys::region::{Lease, Region};
 use crate::transport::{INLINE, Payload, TransferId};
 use crate::{Deadline, Error, Result, Status};
@@ -63,22 +64,19 @@ impl Engine {
     /// Takes the next message from `pattern`'s source straight out of the ring, if it is a small
     /// one that fits and nothing else is going on. Otherwise changes nothing.
     #[inline(always)]
-    pub fn receive_inline(
-        &mut self,
-        pattern: Envelope,
-        buffer: &mut [u8],
-        deadline: Deadline,
-    ) -> Option<Status> {
+    pub fn receive_inline(&mut self, pattern: Envelope, buffer: &mut [u8]) -> Option<Status> {
         let peer = pattern.source();
-        if !(self.posted.is_empty() && self.backlog.is_empty() && self.peers.get(peer)?.is_clear())
-        {
+        if !self.is_next_in_line(peer) {
             return None;
         }
-        let may_spin = buffer.len() <= INLINE && deadline != Deadline::Now;
-        let spins = if may_spin { self.pace.spins() } else { 0 };
-        let (label, len) =
-            self.shm.receive_inline(peer, spins, |label| pattern.admits(label), buffer)?;
+        let (label, len) = self.shm.receive_inline(peer, |label| pattern.admits(label), buffer)?;
         Some(Status { source: peer, tag: label.tag, len })
+    }
+
+    /// Whether a new receive may take the frame at the front of the peer's ring.
+    #[inline(always)]
+    fn is_next_in_line(&self, peer: usize) -> bool {
+        self.posted.is_empty() && self.peers.get(peer).is_some_and(|peer| peer.is_clear())
     }
 
     /// A receive that is complete or cancelled when this returns.
@@ -89,6 +87,9 @@ impl Engine {
         target: Target,
         deadline: Deadline,
     ) -> Result<Status> {
+        let peer = pattern.source();
+        if buffer.len() <= INLINE && deadline != Deadline::Now && self.is_next_in_line(peer) && self.backlog.is_empty() && self.shm.await_frame(peer, self.pace.spins())
+            && let Some(status) = self.receive_inline(pattern, buffer) { return Ok(status); }
         Lease::run(|lease| {
             let id = self.start_receive(pattern, Some(lease.write(buffer)), target, deadline, None);
             self.complete(id, deadline).0
@@ -260,7 +261,7 @@ impl Engine {
         match self.requests[id].buffer.region() {
             Some(region) => {
                 let len = payload.len().min(region.len());
-                region.get_mut(0..len).copy_from_slice(&payload[..len]);
+                copy(region.get_mut(0..len), &payload[..len]);
             }
             None => self.delivered = Some(payload),
         }

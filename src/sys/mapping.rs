@@ -153,11 +153,13 @@ impl Span {
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
-    /// Writes to the start of a range that its owner has offered for that.
+    /// Fills a range that its owner has offered for that.
     pub fn write(&self, bytes: &[u8]) {
-        assert!(bytes.len() <= self.len);
-        // SAFETY: the range is mapped and long enough, and its owner keeps others out.
-        unsafe { self.start.as_ptr().copy_from(bytes.as_ptr(), bytes.len()) }
+        // SAFETY: the range is mapped while `self` lives, and its owner keeps others out.
+        super::copy(
+            unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) },
+            bytes,
+        );
     }
 
     /// The `T` at `offset`, if that is in range and aligned.
@@ -172,6 +174,12 @@ impl Span {
 pub struct Mapped<T> {
     value: NonNull<T>,
     _mapping: Rc<Mapping>,
+}
+
+impl<T> Clone for Mapped<T> {
+    fn clone(&self) -> Self {
+        Self { value: self.value, _mapping: self._mapping.clone() }
+    }
 }
 
 impl<T> Deref for Mapped<T> {

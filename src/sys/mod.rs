@@ -30,6 +30,36 @@ pub fn out_of_files(action: &'static str, more: usize) -> Error {
     Error::Limit { action, limit: "open files (ulimit -n)", value, needed }
 }
 
+/// Copies between slices of one length, at a speed that does not depend on their alignment.
+///
+/// Above about 2 KiB glibc uses `rep movsb`, which on AMD Zen runs two to four times slower when the
+/// target lies a few bytes further into its page than the source, as a large `Vec` does.
+#[inline]
+pub fn copy(target: &mut [u8], source: &[u8]) {
+    const STEP: usize = 2048;
+    if source.len() <= STEP {
+        return target.copy_from_slice(source);
+    }
+    assert_eq!(target.len(), source.len());
+    for (target, source) in target.chunks_mut(STEP).zip(source.chunks(STEP)) {
+        target.copy_from_slice(source);
+    }
+}
+
+/// Waits between two polls, of which `polls` have failed.
+///
+/// A reply that has not come at once is from a distant core. Each poll then contends with the write
+/// that it waits for, and polling less often brings the reply sooner.
+#[inline]
+pub fn pause(polls: u32) {
+    const EAGER_POLLS: u32 = 8;
+    std::hint::spin_loop();
+    if polls >= EAGER_POLLS {
+        std::hint::spin_loop();
+        std::hint::spin_loop();
+    }
+}
+
 /// A number that nobody else can guess.
 pub fn random() -> Result<u64> {
     let mut bytes = [0; 8];

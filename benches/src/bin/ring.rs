@@ -21,7 +21,7 @@ type Theirs = (rtrb::Producer<u64>, rtrb::Consumer<u64>);
 #[inline(always)]
 fn push((producer, _): &mut Ours) {
     while !producer.affords(1) {
-        producer.collect_credit();
+        producer.collect_credit(CREDIT);
     }
     producer.push(1, [0; 3], &[1; 8]);
 }

@@ -186,7 +186,7 @@ impl Shm {
         self.copy_piece(peer, copy, |range, route| match route {
             Route::Kernel(process, address) => process.read(address, destination(range)),
             Route::Mapped(span) => {
-                destination(range).copy_from_slice(span.published());
+                crate::sys::copy(destination(range), span.published());
                 true
             }
         })

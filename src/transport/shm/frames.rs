@@ -3,12 +3,14 @@
 //! A frame costs one unit of its ring's credit for each KiB that it carries, so that credit bounds
 //! the heap that a pair ties up as well as the slots.
 
-use super::{Block, Link, Shm, segment, wire};
-use crate::ring::{CREDIT, CREDIT_BATCH, Consumer, MAX_COST, Producer};
-use crate::sys::coarse_millis;
+use super::{Block, Link, Outbound, Shm, segment, wire};
+use crate::ring::{ASSURED_CREDIT, CREDIT, CREDIT_BATCH, Consumer};
+use crate::sys::{copy, pause};
 use crate::transport::{Ending, Fault, Frame, INLINE, Inline, Label, Payload, TransferId};
 use crate::wake::status;
 
+/// The most sends between two checks that the peer lives. Reading the clock for each costs too much.
+const UNCHECKED_SENDS: u16 = 32;
 const BYTES_PER_CREDIT: usize = 1 << 10;
 /// Small enough for the two copies to overlap well, and large enough to hide a frame's own cost.
 const CHUNK: usize = 16 << 10;
@@ -16,7 +18,7 @@ const CHUNK: usize = 16 << 10;
 const CHUNK_BUDGET: usize = 64;
 const TRICKLE_CHUNK: usize = 8 << 10;
 const TRICKLE_COST: u16 = CREDIT / 2;
-const _: () = assert!(TRICKLE_COST <= MAX_COST);
+const _: () = assert!(TRICKLE_COST <= ASSURED_CREDIT);
 
 #[inline]
 fn cost(len: usize) -> u16 {
@@ -27,14 +29,16 @@ impl Shm {
     /// Sends a message of up to [`INLINE`] bytes, if nothing at all stands in the way.
     #[inline(always)]
     pub fn send_inline(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
-        if let Some(Some(Link { outbound: Some(ring), remote, trusted_until, .. })) =
+        // A peer that watches us has not closed, and did not die in its sleep.
+        if let Some(Some(Link { outbound: Some(Outbound { ring, bell, link }), remote, .. })) =
             self.links.get_mut(peer)
+            && bell.is_watched(*link)
             && ring.affords(1)
-            && self.watcher.status(peer) & status::CLOSED == 0
-            && coarse_millis() < *trusted_until
         {
             ring.push(1, wire::inline_head(label, bytes.len()), bytes);
-            remote.notify();
+            if bell.notify(*link) {
+                remote.wake();
+            }
             return true;
         }
         false
@@ -52,16 +56,16 @@ impl Shm {
             return Err(Fault::Ended(ending));
         }
         let link = self.links[peer].as_mut().ok_or(Fault::Ended(Ending::Closed))?;
-        let ring = match &mut link.outbound {
-            Some(ring) => ring,
-            unopened => unopened.insert(Producer::new(link.remote.open_ring()?)),
+        let Outbound { ring, .. } = match &mut link.outbound {
+            Some(outbound) => outbound,
+            unopened => unopened.insert(link.remote.open_ring()?),
         };
         if ring.affords(cost) {
             return Ok(true);
         }
-        ring.collect_credit();
+        let has_moved = ring.collect_credit(cost.max(UNCHECKED_SENDS));
         let affords = ring.affords(cost);
-        if affords {
+        if has_moved {
             self.note_busy(peer);
         }
         Ok(affords)
@@ -80,7 +84,9 @@ impl Shm {
 
     #[inline]
     fn push(&mut self, peer: usize, cost: u16, head: [u32; 3], body: &[u8]) {
-        let Some(Link { outbound: Some(ring), remote, .. }) = &mut self.links[peer] else {
+        let Some(Link { outbound: Some(Outbound { ring, .. }), remote, .. }) =
+            &mut self.links[peer]
+        else {
             unreachable!("room was checked for first");
         };
         ring.push(cost, head, body);
@@ -138,7 +144,7 @@ impl Shm {
             ..=CHUNK => self.allocate_staging(block_size)?,
             _ => self.allocate(block_size)?,
         };
-        block.memory.bytes.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
+        copy(&mut block.memory.bytes.bytes_mut()[..bytes.len()], bytes);
         self.push_frame(peer, cost, frame, Some((&block, bytes.len())));
         self.heap.lend(peer, block);
         Ok(())
@@ -172,24 +178,25 @@ impl Shm {
         Ok(Some(len))
     }
 
+    /// Polls the peer's ring up to `polls` times. True as soon as it holds a frame.
+    #[inline]
+    pub fn await_frame(&mut self, peer: usize, polls: u32) -> bool {
+        let Some(Some(Link { inbound: Some(ring), .. })) = self.links.get_mut(peer) else { return false };
+        (0..polls).any(|poll| {
+            pause(poll);
+            ring.front().is_some()
+        })
+    }
+
     /// Takes the peer's next frame if it is an inline message that fits `buffer` and is `wanted`.
-    /// An empty ring is looked at again up to `spins` times.
     #[inline(always)]
     pub fn receive_inline(
         &mut self,
         peer: usize,
-        mut spins: u32,
         wanted: impl FnOnce(Label) -> bool,
         buffer: &mut [u8],
     ) -> Option<(Label, usize)> {
-        let ring = self.links.get_mut(peer)?.as_mut()?.inbound.as_mut()?;
-        let front = loop {
-            if let Some(front) = ring.front() {
-                break front;
-            }
-            spins = spins.checked_sub(1)?;
-            std::hint::spin_loop();
-        };
+        let front = self.links.get_mut(peer)?.as_mut()?.inbound.as_mut()?.front()?;
         let (label, len) = wire::inline_message(front.head())?;
         if !wanted(label) {
             return None;

@@ -43,8 +43,15 @@ const TRIM_PERIOD: u64 = 1000;
 /// A heap this small is not worth waking up to trim.
 const UNTRIMMED_HEAP: usize = 512 << 10;
 
+/// All that a send touches.
+struct Outbound {
+    ring: Producer<Mapped<Ring>>,
+    bell: Mapped<Bell>,
+    link: usize,
+}
+
 struct Link {
-    outbound: Option<Producer<Mapped<Ring>>>,
+    outbound: Option<Outbound>,
     inbound: Option<Consumer<Mapped<Ring>>>,
     remote: Rc<Remote>,
     /// Sends need not ask after the peer before this time.
@@ -154,6 +161,7 @@ impl Shm {
         // A peer that has gone cares for our answer only if it wants to reuse the link.
         let is_listening = self.reuses_links && !self.has_died(peer) || !self.has_gone(peer);
         if let Some(Link { remote, .. }) = self.links[peer].take() {
+            self.watcher.ignore(peer);
             remote.is_listening.set(is_listening);
             let failed = if std::thread::panicking() { status::FAILED } else { 0 };
             remote.close(status::CLOSED | failed);
@@ -247,7 +255,7 @@ impl Shm {
                 self.watcher.list(peer);
             }
             if let Some(link) = &mut self.links[peer] {
-                (link.trusted_until, link.has_shown_life) = (0, false);
+                (link.trusted_until, link.has_shown_life, link.outbound) = (0, false, None);
             }
         }
     }

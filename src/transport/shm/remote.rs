@@ -7,10 +7,11 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::Outbound;
 use super::segment::{self, Address, Header, MAX_BLOCKS};
 use crate::heap::Receipt;
-use crate::ring::Ring;
-use crate::sys::mapping::{Mapped, MemoryFile, Span};
+use crate::ring::Producer;
+use crate::sys::mapping::{MemoryFile, Span};
 use crate::sys::poller::wake;
 use crate::sys::process::ThisProcess;
 use crate::transport::Fault;
@@ -50,20 +51,24 @@ impl Remote {
         Ok(self.header.get_or_init(|| header))
     }
 
-    pub fn open_ring(&self) -> Result<Mapped<Ring>, Fault> {
-        self.header()?;
+    pub(super) fn open_ring(&self) -> Result<Outbound, Fault> {
+        let bell = self.header()?.bell.clone();
         let ring = segment::map_ring(&self.file, self.link)?;
         let ring = ring.ok_or(Fault::broken("a segment with no ring"))?;
         self.announce(status::OPENED);
-        Ok(ring)
+        Ok(Outbound { ring: Producer::new(ring), bell, link: self.link })
     }
 
     /// Call after publishing a frame or returning credit. Opening either ring maps the header.
     #[inline]
     pub fn notify(&self) {
         if self.header.get().is_some_and(|header| header.bell.notify(self.link)) {
-            wake(&self.waker);
+            self.wake();
         }
+    }
+
+    pub fn wake(&self) {
+        wake(&self.waker);
     }
 
     /// Adds to the [`status`] that the peer sees.
@@ -74,7 +79,7 @@ impl Remote {
             && let Ok(header) = self.header()
             && header.bell.announce(self.link, self.announced.get())
         {
-            wake(&self.waker);
+            self.wake();
         }
     }
 

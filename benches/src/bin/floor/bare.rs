@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
+use memmap2::MmapMut;
 use nearwire::Channel;
 
 pub const LARGEST: usize = 4 << 20;
@@ -52,8 +53,9 @@ pub struct Bare {
     received: u64,
     chunks_out: u64,
     chunks_in: u64,
-    pub outgoing: Vec<u8>,
-    pub incoming: Vec<u8>,
+    /// Private, and aligned to a page.
+    pub outgoing: MmapMut,
+    pub incoming: MmapMut,
     /// The other side's pid, and the addresses of its `outgoing` and `incoming`.
     other: [usize; 3],
 }
@@ -63,7 +65,9 @@ impl Bare {
         let file =
             File::from(rustix::fs::memfd_create("bare", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
         file.set_len(size_of::<Half>() as u64).unwrap();
-        let (outgoing, mut incoming) = (vec![1; LARGEST], vec![1; LARGEST]);
+        let [mut outgoing, mut incoming] = [(); 2].map(|()| MmapMut::map_anon(LARGEST).unwrap());
+        outgoing.fill(1);
+        incoming.fill(1);
         let addresses =
             (outgoing.as_ptr().expose_provenance(), incoming.as_mut_ptr().expose_provenance());
         let (own, mut other) = (
