@@ -115,10 +115,8 @@ impl Channel {
 
     #[inline(always)]
     fn send_inline(&self, label: Label, bytes: &[u8]) -> bool {
-        let sent = self
-            .endpoint
-            .quickly(|engine| engine.send_inline(self.peer(), label, bytes).then_some(()));
-        sent.is_some()
+        let Some(mut engine) = self.endpoint.try_engine() else { return false };
+        engine.send_inline(self.peer(), label, bytes)
     }
 
     #[inline(never)]

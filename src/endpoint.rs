@@ -69,10 +69,10 @@ impl Endpoint {
         self.shared.engine.borrow_mut()
     }
 
-    /// Runs a fast path. `None` from either sends the caller down the slow one.
+    /// For the fast paths, which leave errors to the slow ones.
     #[inline(always)]
-    pub fn quickly<T>(&self, fast: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
-        if self.has_forked() { None } else { fast(&mut *self.shared.engine.try_borrow_mut().ok()?) }
+    pub fn try_engine(&self) -> Option<RefMut<'_, Engine>> {
+        if self.has_forked() { None } else { self.shared.engine.try_borrow_mut().ok() }
     }
 
     #[inline]

@@ -59,13 +59,12 @@ impl Receiver {
         deadline: impl Into<Deadline>,
     ) -> Result<Status> {
         let (buffer, deadline) = (buffer.payload_mut(), deadline.into());
-        match self
-            .endpoint
-            .quickly(|engine| engine.receive_inline(self.pattern(tag), buffer))
+        if let Some(mut engine) = self.endpoint.try_engine()
+            && let Some(status) = engine.receive_inline(self.pattern(tag), buffer)
         {
-            Some(status) => Ok(status),
-            None => self.receive_into(tag, buffer, deadline),
+            return Ok(status);
         }
+        self.receive_into(tag, buffer, deadline)
     }
 
     #[inline(never)]

@@ -78,8 +78,7 @@ impl Receiver {
         self.endpoint.check_not_forked()?;
         let ((mut region, kept), pattern) = (lend(), self.pattern(tag));
         let (len, mut engine) = (region.len(), self.endpoint.engine_even_if_forked());
-        if let Some(status) = engine.receive_inline(pattern, region.get_mut(0..len))
-        {
+        if let Some(status) = engine.receive_inline(pattern, region.get_mut(0..len)) {
             return Ok(Request(State::Done(status, kept.release(region.end()))));
         }
         let id = engine.start_receive(pattern, Some(region), target, Deadline::Never, scope);

@@ -88,8 +88,15 @@ impl Engine {
         deadline: Deadline,
     ) -> Result<Status> {
         let peer = pattern.source();
-        if buffer.len() <= INLINE && deadline != Deadline::Now && self.is_next_in_line(peer) && self.backlog.is_empty() && self.shm.await_frame(peer, self.pace.spins())
-            && let Some(status) = self.receive_inline(pattern, buffer) { return Ok(status); }
+        if buffer.len() <= INLINE
+            && deadline != Deadline::Now
+            && self.is_next_in_line(peer)
+            && self.backlog.is_empty()
+            && self.shm.await_frame(peer, self.pace.spins())
+            && let Some(status) = self.receive_inline(pattern, buffer)
+        {
+            return Ok(status);
+        }
         Lease::run(|lease| {
             let id = self.start_receive(pattern, Some(lease.write(buffer)), target, deadline, None);
             self.complete(id, deadline).0

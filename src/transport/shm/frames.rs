@@ -181,7 +181,9 @@ impl Shm {
     /// Polls the peer's ring up to `polls` times. True as soon as it holds a frame.
     #[inline]
     pub fn await_frame(&mut self, peer: usize, polls: u32) -> bool {
-        let Some(Some(Link { inbound: Some(ring), .. })) = self.links.get_mut(peer) else { return false };
+        let Some(Some(Link { inbound: Some(ring), .. })) = self.links.get_mut(peer) else {
+            return false;
+        };
         (0..polls).any(|poll| {
             pause(poll);
             ring.front().is_some()
