@@ -215,11 +215,12 @@ impl<B: Deref<Target = Bell>> Watcher<B> {
         if !self.listed.is_empty() {
             return;
         }
-        self.bell.asleep.store(1, Ordering::Relaxed);
+        // Swaps, because loom does not order a plain store after a peer's swap, as hardware does.
+        self.bell.asleep.swap(1, Ordering::Relaxed);
         fence(Ordering::SeqCst); // sleep
         if self.rung().iter().all(|word| word.load(Ordering::Relaxed) == 0) {
             block();
         }
-        self.bell.asleep.store(0, Ordering::Relaxed);
+        self.bell.asleep.swap(0, Ordering::Relaxed);
     }
 }
