@@ -138,6 +138,7 @@ impl Engine {
         receive.stage = receive::Stage::Matched(key);
         // A buffer that must be given back on time cannot wait for a peer that is writing to it.
         let is_patient = receive.deadline == Deadline::Never;
+        self.peers[peer].latest_match = id;
         let request = &mut self.requests[id];
         request.peer = peer;
         let transfer = self.incoming.get_mut(&key).expect("the transfer is under way");

@@ -17,6 +17,8 @@ pub(super) struct PeerState {
     pub is_in_backlog: bool,
     /// How many of the unmatched messages are its.
     pub unmatched: usize,
+    /// The receive that last matched one of its offers.
+    pub latest_match: RequestId,
     /// A frame that we have no memory for, and that holds up those behind it.
     pub parked: Option<Box<(Frame, Payload)>>,
     pub stall: Option<Error>,
@@ -70,6 +72,7 @@ impl Engine {
             streams: VecDeque::new(),
             is_in_backlog: self.backlog.contains(&peer),
             unmatched: 0,
+            latest_match: RequestId::default(),
             parked: None,
             stall: None,
             end: None,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::pace::{Lull, Rest};
 use super::receive::Body;
+use super::requests::State;
 use super::{Engine, Envelope};
 use crate::sys::coarse_millis;
 use crate::transport::shm::LIFE_CHECK_PERIOD;
@@ -82,7 +83,7 @@ impl Engine {
 
     /// One pass over all that may have work. True if anything moved.
     #[inline]
-    fn progress(&mut self) -> bool {
+    pub(super) fn progress(&mut self) -> bool {
         let mut has_moved = !self.stalled.is_empty() && self.retry_stalled();
         self.shm.take_active(&mut self.active);
         for index in 0..self.active.len() {
@@ -187,13 +188,20 @@ impl Engine {
         match frame {
             Frame::Message(label) | Frame::Offer { label, .. }
                 if self.unmatched_bytes > limit
-                    && !self.posted.wants(Envelope::new(peer, label)) =>
+                    && !self.posted.wants(Envelope::new(peer, label))
+                    && !self.awaits_data(peer) =>
             {
                 Err(Error::UnmatchedLimit { peer: self.name(peer), limit })
             }
             Frame::Data(id, 0) => self.prepare_for_data((peer, id)),
             _ => Ok(()),
         }
+    }
+
+    /// Receiving is the way out of the unmatched limit, so the limit must not hold up a receive's data.
+    fn awaits_data(&self, peer: usize) -> bool {
+        let request = self.requests.get(self.peers[peer].latest_match);
+        request.is_some_and(|request| matches!(request.state, State::Receive(_)))
     }
 
     /// Notes why a peer's traffic is held up at this end, for the waits that depend on it.

@@ -115,6 +115,8 @@ impl Engine {
     }
 
     pub fn probe(&mut self, pattern: Envelope, deadline: Deadline) -> Result<Status> {
+        // An offer that is already here may have its withdrawal waiting in the ring.
+        self.progress();
         let found = self.wait(deadline, |engine, look| match engine.unmatched.find(pattern) {
             Some(index) => {
                 let (envelope, arrival) = engine.unmatched.get(index);
