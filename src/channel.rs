@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use crate::engine::{Mode, Target};
 use crate::sys::region::{Lease, Region};
 use crate::transport::Label;
+use crate::transport::shm::Sent;
 use crate::{
     ANY_TAG, Counters, Deadline, Error, Loan, Payload, PayloadMut, Receiver, Request, Result,
     Status, Tag, Transport,
@@ -81,7 +82,7 @@ impl Channel {
         deadline: impl Into<Deadline>,
     ) -> Result<()> {
         let (label, bytes) = (self.label(tag)?, data.payload());
-        if self.send_inline(label, bytes) {
+        if self.send_eagerly(label, bytes) {
             return Ok(());
         }
         self.send_as(Mode::Blocking, label, bytes, deadline.into())
@@ -91,7 +92,7 @@ impl Channel {
     #[inline]
     pub fn try_send<K>(&self, tag: Tag, data: &(impl Payload<K> + ?Sized)) -> Result<()> {
         let (label, bytes) = (self.label(tag)?, data.payload());
-        if self.send_inline(label, bytes) {
+        if self.send_eagerly(label, bytes) {
             return Ok(());
         }
         let sent = self.endpoint.engine()?.send_whole(self.peer(), label, bytes, Deadline::Now);
@@ -114,9 +115,27 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn send_inline(&self, label: Label, bytes: &[u8]) -> bool {
-        let Some(mut engine) = self.endpoint.try_engine() else { return false };
-        engine.send_inline(self.peer(), label, bytes)
+    fn send_by_lane(&self, label: Label, bytes: &[u8]) -> bool {
+        #[cold]
+        fn notify(channel: &Channel) {
+            channel.endpoint.engine_even_if_forked().shm.notify(channel.peer());
+        }
+        let sent = if self.endpoint.has_forked() { Sent::No } else { self.lane.send(label, bytes) };
+        if sent == Sent::Unannounced {
+            notify(self);
+        }
+        sent != Sent::No
+    }
+
+    /// Sends a small message if that needs no wait. Errors are left for a slower path to find.
+    #[inline(always)]
+    pub(crate) fn send_eagerly(&self, label: Label, bytes: &[u8]) -> bool {
+        #[inline(never)]
+        fn by_engine(channel: &Channel, label: Label, bytes: &[u8]) -> bool {
+            let engine = channel.endpoint.engine();
+            engine.is_ok_and(|mut engine| engine.send_eagerly(channel.peer(), label, bytes))
+        }
+        self.send_by_lane(label, bytes) || by_engine(self, label, bytes)
     }
 
     #[inline(never)]
@@ -179,7 +198,7 @@ impl Channel {
         self.endpoint.check_same(&source.endpoint)?;
         let (label, deadline) = (self.label(tag)?, deadline.into());
         let (bytes, buffer) = (data.payload(), buffer.payload_mut());
-        if self.endpoint.engine()?.send_eagerly(self.peer(), label, bytes) {
+        if self.send_eagerly(label, bytes) {
             return source
                 .recv_into_deadline(source_tag, buffer, deadline)
                 .map_err(Error::after_sending);

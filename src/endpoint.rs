@@ -7,11 +7,8 @@ use crate::engine::Engine;
 use crate::sys::process::ThisProcess;
 use crate::{Error, Result};
 
-struct Shared {
-    process: ThisProcess,
-    /// The engine never calls the program's code, so this is never borrowed twice.
-    engine: RefCell<Engine>,
-}
+/// The engine never calls the program's code, so this is never borrowed twice.
+type Shared = RefCell<Engine>;
 
 /// Closes a connection when its last handle goes.
 struct Connection {
@@ -21,7 +18,7 @@ struct Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let mut engine = self.shared.engine.borrow_mut();
+        let mut engine = self.shared.borrow_mut();
         Engine::warn_if_undelivered(engine.close_peer(self.peer));
         engine.release_peer(self.peer);
     }
@@ -29,20 +26,24 @@ impl Drop for Connection {
 
 #[derive(Clone)]
 pub struct Endpoint {
+    process: ThisProcess,
     connection: Option<Rc<Connection>>,
     shared: Rc<Shared>,
 }
 
 impl Endpoint {
     pub fn new(engine: Engine) -> Self {
-        let shared = Shared { process: engine.shm.process(), engine: RefCell::new(engine) };
-        Self { connection: None, shared: Rc::new(shared) }
+        Self { process: engine.shm.process(), connection: None, shared: Rc::new(engine.into()) }
     }
 
     /// The first handle of a new connection.
     pub fn for_connection(&self, peer: usize) -> Self {
         let connection = Connection { shared: self.shared.clone(), peer };
-        Self { connection: Some(Rc::new(connection)), shared: self.shared.clone() }
+        Self {
+            connection: Some(Rc::new(connection)),
+            shared: self.shared.clone(),
+            process: self.process,
+        }
     }
 
     pub fn is_connection(&self) -> bool {
@@ -51,7 +52,7 @@ impl Endpoint {
 
     #[inline]
     pub fn has_forked(&self) -> bool {
-        self.shared.process.has_forked()
+        self.process.has_forked()
     }
 
     #[inline]
@@ -66,13 +67,7 @@ impl Endpoint {
 
     #[inline]
     pub fn engine_even_if_forked(&self) -> RefMut<'_, Engine> {
-        self.shared.engine.borrow_mut()
-    }
-
-    /// For the fast paths, which leave errors to the slow ones.
-    #[inline(always)]
-    pub fn try_engine(&self) -> Option<RefMut<'_, Engine>> {
-        if self.has_forked() { None } else { self.shared.engine.try_borrow_mut().ok() }
+        self.shared.borrow_mut()
     }
 
     #[inline]

@@ -93,7 +93,7 @@ impl World {
 
     #[inline]
     fn receiver(&self, context: u32, source: usize) -> Receiver {
-        Receiver { endpoint: self.endpoint.clone(), context, source }
+        Receiver::new(self.endpoint.clone(), context, source)
     }
 
     /// A channel whose messages no receive of the program can match.

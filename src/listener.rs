@@ -66,7 +66,7 @@ impl Config {
 }
 
 fn channel(endpoint: &Endpoint, source: usize) -> Channel {
-    Channel(Receiver { endpoint: endpoint.for_connection(source), context: 0, source })
+    Channel(Receiver::new(endpoint.for_connection(source), 0, source))
 }
 
 fn only_channel(engine: Engine) -> Channel {
@@ -120,7 +120,7 @@ impl Listener {
 
     /// Receives from whichever accepted channel sends first, as [`World::any`](crate::World::any).
     pub fn any(&self) -> Receiver {
-        Receiver { endpoint: self.endpoint.clone(), context: 0, source: ANY_SOURCE }
+        Receiver::new(self.endpoint.clone(), 0, ANY_SOURCE)
     }
 }
 

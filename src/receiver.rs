@@ -1,6 +1,7 @@
 //! Receiving from one peer, or from any.
 
 use std::fmt;
+use std::rc::Rc;
 
 use bytemuck::Pod;
 
@@ -9,6 +10,7 @@ use crate::engine::{ANY_SOURCE, Envelope, Target};
 use crate::message::element_size;
 use crate::sys::region::Region;
 use crate::transport::Label;
+use crate::transport::shm::Lane;
 use crate::{Buffer, Deadline, Error, Message, PayloadMut, Request, Result, Scope, Status, Tag};
 
 /// Receives from one peer, as part of a [`Channel`](crate::Channel), or from any, as given by
@@ -19,11 +21,26 @@ use crate::{Buffer, Deadline, Error, Message, PayloadMut, Request, Result, Scope
 #[derive(Clone)]
 pub struct Receiver {
     pub(crate) endpoint: Endpoint,
+    pub(crate) lane: Rc<Lane>,
     pub(crate) context: u32,
     pub(crate) source: usize,
 }
 
 impl Receiver {
+    #[inline]
+    pub(crate) fn new(endpoint: Endpoint, context: u32, source: usize) -> Self {
+        let lane = endpoint.engine_even_if_forked().shm.lane(source);
+        Self { endpoint, lane, context, source }
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive_by_lane(&self, tag: Tag, buffer: &mut [u8]) -> Option<Status> {
+        // No message is sent with `ANY_TAG`, so that finds none here.
+        let label = Label { context: self.context, tag };
+        let is_received = !self.endpoint.has_forked() && self.lane.receive(label, buffer);
+        is_received.then_some(Status { source: self.source, tag, len: buffer.len() })
+    }
+
     #[inline]
     pub(crate) fn pattern(&self, tag: Tag) -> Envelope {
         Envelope::new(self.source, Label { context: self.context, tag })
@@ -58,18 +75,16 @@ impl Receiver {
         buffer: &mut (impl PayloadMut<K> + ?Sized),
         deadline: impl Into<Deadline>,
     ) -> Result<Status> {
-        let (buffer, deadline) = (buffer.payload_mut(), deadline.into());
-        if let Some(mut engine) = self.endpoint.try_engine()
-            && let Some(status) = engine.receive_inline(self.pattern(tag), buffer)
-        {
-            return Ok(status);
+        let buffer = buffer.payload_mut();
+        match self.receive_by_lane(tag, buffer) {
+            Some(status) => Ok(status),
+            None => self.receive_into(tag, buffer, deadline.into()),
         }
-        self.receive_into(tag, buffer, deadline)
     }
 
     #[inline(never)]
     fn receive_into(&self, tag: Tag, buffer: &mut [u8], deadline: Deadline) -> Result<Status> {
-        self.endpoint.engine()?.receive_into(self.pattern(tag), buffer, Target::Buffer, deadline)
+        self.endpoint.engine()?.receive_into(self.pattern(tag), buffer, deadline)
     }
 
     /// As [`Self::recv_into`], or `None` with the buffer untouched if no message is complete yet.

@@ -54,14 +54,14 @@ impl Channel {
         let (peer, label) = (self.peer(), self.label(tag)?);
         self.endpoint.check_not_forked()?;
         let (region, kept) = lend();
-        let (len, mut engine) = (region.len(), self.endpoint.engine_even_if_forked());
-        if mode != Mode::Synchronous && engine.send_eagerly(peer, label, region.get(0..len)) {
+        let len = region.len();
+        if mode != Mode::Synchronous && self.send_eagerly(label, region.get(0..len)) {
             return Ok(Request(State::Done(
                 Status::sent(peer, label, len),
                 kept.release(region.end()),
             )));
         }
-        let id = engine.start_send(peer, label, region, mode, scope);
+        let id = self.endpoint.engine_even_if_forked().start_send(peer, label, region, mode, scope);
         Ok(Request(State::Started(self.endpoint.clone(), id, kept)))
     }
 }
@@ -78,7 +78,10 @@ impl Receiver {
         self.endpoint.check_not_forked()?;
         let ((mut region, kept), pattern) = (lend(), self.pattern(tag));
         let (len, mut engine) = (region.len(), self.endpoint.engine_even_if_forked());
-        if let Some(status) = engine.receive_inline(pattern, region.get_mut(0..len)) {
+        let buffer = region.get_mut(0..len);
+        if let Some(status) =
+            self.receive_by_lane(tag, buffer).or_else(|| engine.copy_now(pattern, buffer))
+        {
             return Ok(Request(State::Done(status, kept.release(region.end()))));
         }
         let id = engine.start_receive(pattern, Some(region), target, Deadline::Never, scope);

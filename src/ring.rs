@@ -1,58 +1,115 @@
-//! A single-producer, single-consumer ring in which an entry costs one cache line.
+//! A single-producer, single-consumer ring in which an entry costs at most one cache line.
 //!
-//! All-zero memory is an empty ring. Each slot begins with a mark, which the producer sets to the
-//! entry's number once the rest is written. Payload never occupies a mark's place and every lap
-//! rewrites every mark, so a stale mark is always exactly one lap behind, however counters wrap.
+//! All-zero memory is an empty ring. Each slot is a mark and seven words. The mark holds an entry's
+//! head, how many words are filled, and a bit that flips with each lap; the producer sets it once
+//! the words are written. A body never occupies a mark's place and every lap rewrites every mark, so
+//! a stale mark always has the wrong bit.
 //!
-//! An entry costs one or more units of credit, out of [`CREDIT`]. As that is also the number of
-//! slots, a producer with credit has a free slot. Higher costs let the caller bound other things
-//! that an entry stands for, such as bytes in the heap.
+//! Entries in a row that have the same head share a slot while they fit, each published by raising
+//! the count. The consumer leaves a slot when no more can fit, or when the next one has begun.
+//!
+//! A slot costs one or more units of credit, out of [`CREDIT`]. As that is also the number of slots,
+//! a producer with credit has a free one. Higher costs let the caller bound other things that an
+//! entry stands for, such as bytes in the heap.
+//!
+//! Each end can open a *run*: slots whose credit needs no more thought. Within it, an entry costs
+//! one store besides its own two. That sets the message rate, because every store queues behind
+//! those that wait for a slot's line, and a full queue stalls the core.
 //!
 //! | Field | Writer | Orders |
 //! |---|---|---|
-//! | `mark` | producer | *publish*: the entry's writes before the consumer's reads |
+//! | `mark` | producer | *publish*: the entry's writes, and all earlier marks, before the reads |
 //! | `returned` | consumer | *credit*: the consumer's reads before the slot's next writes |
 //!
-//! The other end may be a faulty process. No reference to an entry is ever made, any bytes are a
-//! valid entry, and no index comes from shared memory, so the worst result is a wrong entry.
+//! The other end may be a faulty process. No reference to a body is ever made, any bytes are a
+//! valid entry, and every access is kept within its slot, so the worst result is a wrong entry.
 
-use std::ops::Deref;
+use std::cell::Cell;
+use std::ops::{Deref, Range};
 use std::ptr;
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{AtomicU16, AtomicU32, Ordering, UnsafeCell, capacity};
+use crate::sync::{AtomicU16, AtomicU64, Ordering, WordCells, capacity};
 
 const SLOTS: usize = capacity(256, 4);
 /// Units of credit that a producer starts with.
 pub const CREDIT: u16 = SLOTS as u16;
 /// Credit goes back in batches, so that its line seldom crosses between the cores.
 pub const CREDIT_BATCH: u16 = capacity(32, 2) as u16;
-/// Entries between two looks by the consumer at what it owes and what lies ahead.
-const STRIDE: u16 = capacity(16, 1) as u16;
 /// The credit that a drained ring always has.
-pub const ASSURED_CREDIT: u16 = CREDIT - CREDIT_BATCH - STRIDE + 2;
-/// Bytes in an entry's body.
-pub const BODY: usize = 48;
+pub const ASSURED_CREDIT: u16 = CREDIT - CREDIT_BATCH;
+const WORDS: usize = 7;
+/// The most bytes in an entry's body.
+pub const BODY: usize = WORDS * 8;
+/// The most entries that a ring can hold.
+pub const MOST_ENTRIES: usize = SLOTS * WORDS;
 
-/// The fixed part of an entry.
-pub type Head = [u32; 3];
-/// An entry's body, as numbers.
-pub type Words = [u64; BODY / 8];
+const FILLED: u64 = 0b0111;
+const LAP: u64 = 0b1000;
 
-#[derive(Default)]
-#[repr(C)]
-struct Entry {
-    head: Head,
-    body: [u32; BODY / 4],
+/// The fixed part of an entry. It must imply the body's length, and leave the low four bits zero.
+pub type Head = u64;
+/// A body of full length, as numbers.
+pub type Words = [u64; WORDS];
+
+/// A slot's number in the stream, times eight, plus a word's offset in that slot.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+struct Position(usize);
+
+impl Position {
+    #[inline(always)]
+    fn offset(self) -> usize {
+        self.0 % 8
+    }
+
+    /// The slots that lie wholly before it, as a counter that wraps.
+    #[inline(always)]
+    fn slots(self) -> u16 {
+        (self.0 / 8) as u16
+    }
+
+    #[inline(always)]
+    fn slots_on(self, count: usize) -> Self {
+        Self((self.0 / 8 + count) * 8)
+    }
+
+    #[inline(always)]
+    fn rounded_up(self) -> Self {
+        Self(self.0 + 7).slots_on(0)
+    }
+
+    /// Where the entry after one of `words` words will be, if it has the same head.
+    #[inline(always)]
+    fn after(self, words: usize) -> Self {
+        if self.offset() + 2 * words <= WORDS { Self(self.0 + words) } else { self.slots_on(1) }
+    }
+
+    /// The words of an entry here. Only a faulty producer makes the clamp matter.
+    #[inline(always)]
+    fn range(self, words: usize) -> Range<usize> {
+        let start = self.offset().min(WORDS - words);
+        start..start + words
+    }
+
+    /// Set on the first lap, when memory is zero.
+    #[inline(always)]
+    fn lap(self) -> u64 {
+        (!self.0 / SLOTS) as u64 & LAP
+    }
+}
+
+#[inline(always)]
+fn words_for(body: &[u8]) -> usize {
+    assert!(body.len() <= BODY);
+    body.len().div_ceil(8).max(1)
 }
 
 #[derive(Default)]
 #[repr(C, align(64))]
 struct Slot {
-    /// The entry's number, with its cost beyond one unit in the upper half.
-    mark: AtomicU32,
-    entry: UnsafeCell<Entry>,
+    mark: AtomicU64,
+    words: WordCells<WORDS>,
 }
 
 /// The memory that the two ends share.
@@ -62,7 +119,7 @@ pub struct Ring {
     slots: [Slot; SLOTS],
 }
 
-// SAFETY: the marks and the credit order all access to the entries, as the module header argues.
+// SAFETY: the marks and the credit order all access to the words, as the module header argues.
 unsafe impl Sync for Ring {}
 
 impl Default for Ring {
@@ -72,110 +129,284 @@ impl Default for Ring {
 }
 
 impl Ring {
-    #[inline]
-    fn slot(&self, position: u16) -> &Slot {
-        &self.slots[usize::from(position) % SLOTS]
+    /// If slots lay in a row, the processor would fetch ahead, and take them from the other end.
+    #[inline(always)]
+    fn slot(&self, position: Position) -> &Slot {
+        const SCATTER: usize = 67;
+        &self.slots[(position.0 / 8).wrapping_mul(SCATTER) % SLOTS]
+    }
+
+    #[inline(always)]
+    fn mark(&self, position: Position) -> u64 {
+        self.slot(position).mark.load(Ordering::Acquire) // publish
+    }
+
+    /// Publishes an entry, and returns the position after it.
+    #[inline(always)]
+    fn write(&self, position: Position, head: Head, body: &[u8]) -> Position {
+        let (slot, words) = (self.slot(position), words_for(body));
+        let range = position.range(words);
+        let mark = head | position.lap() | range.end as u64;
+        // SAFETY: the range holds `body`, and with credit in hand the consumer is not reading it.
+        unsafe { copy_short(body.as_ptr(), slot.words.to_write(range).cast(), body.len()) };
+        slot.mark.store(mark, Ordering::Release); // publish
+        position.after(words)
+    }
+
+    /// Copies out a published entry of the length of `body`, and returns the position after it.
+    #[inline(always)]
+    fn read(&self, position: Position, body: &mut [u8]) -> Position {
+        let words = words_for(body);
+        let source = self.slot(position).words.to_read(position.range(words));
+        // SAFETY: the range is as long as `body`, and the producer leaves published words alone.
+        unsafe { copy_short(source.cast(), body.as_mut_ptr(), body.len()) };
+        // About ten entries ahead: a line takes that long to come.
+        prefetch(self.slot(position.slots_on([1, 3, 5, 10][words.min(4) - 1])));
+        position.after(words)
+    }
+}
+
+/// One end's place in the ring, if it is attached to one.
+///
+/// While `ring` is not null, `owner` keeps it alive. Otherwise there is no run. No method calls out
+/// while it uses the ring, so that cannot be detached under it.
+#[derive(Default)]
+struct Cursor {
+    next: Cell<Position>,
+    /// Positions before this are within the run.
+    end: Cell<Position>,
+    /// The cost of all slots so far beyond one unit each.
+    surcharge: Cell<u16>,
+    /// The credit that has gone back, as far as this end knows.
+    returned: Cell<u16>,
+    ring: Cell<*const Ring>,
+    owner: Cell<Option<Box<dyn Deref<Target = Ring>>>>,
+}
+
+impl Cursor {
+    fn attach(&self, owner: Box<dyn Deref<Target = Ring>>) {
+        let ring = ptr::from_ref::<Ring>(&owner);
+        let _previous = self.owner.replace(Some(owner));
+        self.ring.set(ring);
+    }
+
+    fn detach(&self) {
+        self.end.take();
+        self.ring.take();
+        self.owner.take();
+    }
+
+    #[inline(always)]
+    fn is_attached(&self) -> bool {
+        !self.ring.get().is_null()
+    }
+
+    #[inline(always)]
+    fn ring(&self) -> &Ring {
+        // SAFETY: a ring that is not null is alive, and callers are done before it can be detached.
+        unsafe { self.ring.get().as_ref() }.expect("the end is attached")
+    }
+
+    #[inline(always)]
+    fn ring_if_in_run(&self, position: Position) -> Option<&Ring> {
+        // SAFETY: as in `ring`, which is not null while there is a run.
+        (position < self.end.get()).then(|| unsafe { &*self.ring.get() })
+    }
+
+    #[inline(always)]
+    fn open_run(&self, end: Position) {
+        assert!(self.is_attached());
+        self.end.set(end);
+    }
+
+    /// The cost of the slots before `position` that has not gone back.
+    #[inline(always)]
+    fn outstanding(&self, position: Position) -> u16 {
+        position.slots().wrapping_add(self.surcharge.get()).wrapping_sub(self.returned.get())
+    }
+
+    /// Accounts for an entry outside any run, which ends the run.
+    #[inline(always)]
+    fn charge(&self, cost: u16) {
+        self.end.take();
+        self.surcharge.set(self.surcharge.get().wrapping_add(cost).wrapping_sub(1));
     }
 }
 
 /// The writing end. A ring must have only one.
-///
-/// Both ends keep their counters so that an entry of cost one changes only `position`: each store
-/// queues behind those that wait for a slot's line, and a full queue stalls the stream.
-pub struct Producer<R> {
-    ring: R,
-    position: u16,
-    /// The position at which the credit in hand runs out.
-    limit: u16,
-    /// All that has been spent beyond one unit an entry.
-    surcharge: u16,
-    /// What the consumer had returned when last asked.
-    returned: u16,
+#[derive(Default)]
+pub struct Producer {
+    cursor: Cursor,
+    last_head: Cell<Head>,
 }
 
-impl<R: Deref<Target = Ring>> Producer<R> {
-    pub fn new(ring: R) -> Self {
-        Self { ring, position: 0, limit: 0, surcharge: 0, returned: 0 }
+impl Producer {
+    /// An end is attached once, to an empty ring.
+    pub fn attach(&self, ring: impl Deref<Target = Ring> + 'static) {
+        self.cursor.attach(Box::new(ring));
     }
 
-    /// Whether credit already in hand covers `cost`.
-    #[inline]
-    pub fn affords(&self, cost: u16) -> bool {
-        cost <= self.limit.wrapping_sub(self.position)
+    pub fn detach(&self) {
+        self.cursor.detach();
     }
 
-    /// Takes in hand the credit that is free, up to `most`. True if the consumer had returned more.
-    pub fn collect_credit(&mut self, most: u16) -> bool {
-        let (spent, before) = (self.position.wrapping_add(self.surcharge), self.returned);
-        let free = |returned| CREDIT.saturating_sub(spent.wrapping_sub(returned));
-        // The consumer's line is likely to miss the cache, so what is known to be free goes first.
-        if free(self.returned) < most {
-            self.returned = self.ring.returned.load(Ordering::Acquire); // credit
-        }
-        self.limit = self.position.wrapping_add(free(self.returned).min(most));
-        self.returned != before
-    }
-
-    /// Publishes an entry that [`Self::affords`] has allowed.
     #[inline(always)]
-    pub fn push(&mut self, cost: u16, head: Head, body: &[u8]) {
-        assert!(cost > 0 && self.affords(cost) && body.len() <= BODY);
-        let (slot, position) = (self.ring.slot(self.position), self.position.wrapping_add(1));
-        // SAFETY: with credit in hand the consumer is done with this slot, and `body` fits.
-        slot.entry.with_mut(|entry| unsafe {
-            copy_short(body.as_ptr(), (&raw mut (*entry).body).cast(), body.len());
-            (*entry).head = head;
-        });
-        slot.mark.store(u32::from(cost - 1) << 16 | u32::from(position), Ordering::Release); // publish
-        self.position = position;
-        if cost > 1 {
-            self.limit = self.limit.wrapping_sub(cost - 1);
-            self.surcharge = self.surcharge.wrapping_add(cost - 1);
+    pub fn is_attached(&self) -> bool {
+        self.cursor.is_attached()
+    }
+
+    /// The credit that is known to be free.
+    #[inline(always)]
+    pub fn credit(&self) -> u16 {
+        CREDIT.saturating_sub(self.cursor.outstanding(self.cursor.next.get().rounded_up()))
+    }
+
+    /// Asks the consumer for credit, which is likely to miss the cache. True if there was more.
+    pub fn collect_credit(&self) -> bool {
+        let returned = self.cursor.ring().returned.load(Ordering::Acquire); // credit
+        self.cursor.returned.replace(returned) != returned
+    }
+
+    /// Where an entry with this head goes. Once the answer is a new slot, it stays one.
+    #[inline(always)]
+    fn position_for(&self, head: Head) -> Position {
+        if head != self.last_head.get() {
+            self.last_head.set(head);
+            self.cursor.next.set(self.cursor.next.get().rounded_up());
         }
+        self.cursor.next.get()
+    }
+
+    /// Publishes an entry whose cost is known to be free.
+    #[inline(always)]
+    pub fn push(&self, cost: u16, head: Head, body: &[u8]) {
+        assert!(cost > 0 && cost <= self.credit());
+        self.cursor.next.set(self.cursor.ring().write(self.position_for(head), head, body));
+        self.cursor.charge(cost);
+    }
+
+    /// Lets [`Self::push_in_run`] begin up to `most` slots, as far as credit is known to be free.
+    #[inline(always)]
+    pub fn open_run(&self, most: u16) {
+        let slots = self.credit().min(most).into();
+        self.cursor.open_run(self.cursor.next.get().rounded_up().slots_on(slots));
+    }
+
+    #[inline(always)]
+    pub fn close_run(&self) {
+        self.cursor.end.take();
+    }
+
+    /// Publishes an entry of cost one, if it falls within the run.
+    #[inline(always)]
+    pub fn push_in_run(&self, head: Head, body: &[u8]) -> bool {
+        let position = self.position_for(head);
+        let Some(ring) = self.cursor.ring_if_in_run(position) else { return false };
+        self.cursor.next.set(ring.write(position, head, body));
+        true
     }
 }
 
 /// The reading end. A ring must have only one.
-pub struct Consumer<R> {
-    ring: R,
-    position: u16,
-    surcharge: u16,
-    returned: u16,
-    /// The last position that was found empty.
-    awaited: u16,
+#[derive(Default)]
+pub struct Consumer(Cursor);
+
+impl Consumer {
+    /// An end is attached once, to an empty ring.
+    pub fn attach(&self, ring: impl Deref<Target = Ring> + 'static) {
+        self.0.attach(Box::new(ring));
+    }
+
+    pub fn detach(&self) {
+        self.0.detach();
+    }
+
+    #[inline(always)]
+    pub fn is_attached(&self) -> bool {
+        self.0.is_attached()
+    }
+
+    /// The head of the oldest entry, which stays in the ring until it is popped.
+    #[inline(always)]
+    pub fn front(&self) -> Option<Head> {
+        let (ring, position) = (self.0.ring(), self.0.next.get());
+        let head_at = |position: Position| {
+            let mark = ring.mark(position);
+            let is_there = mark & LAP == position.lap() && mark & FILLED > position.offset() as u64;
+            is_there.then_some(mark & !(LAP | FILLED))
+        };
+        let here = head_at(position);
+        if here.is_some() || position.offset() == 0 {
+            return here;
+        }
+        let beyond = head_at(position.slots_on(1))?;
+        // The producer has moved on, so this slot's count is final now.
+        head_at(position).or_else(|| {
+            self.0.next.set(position.slots_on(1));
+            Some(beyond)
+        })
+    }
+
+    /// The full-length body that [`Self::front`] found. Volatile, so that it is fetched only once.
+    #[inline(always)]
+    pub fn words(&self) -> Words {
+        let words = self.0.ring().slot(self.0.next.get()).words.to_read(0..WORDS);
+        // SAFETY: the entry is published, and each index is within its slot.
+        std::array::from_fn(|index| unsafe { words.add(index).read_volatile() })
+    }
+
+    /// Removes the entry that [`Self::front`] found, into a `body` of its length. True if credit
+    /// went back, which the producer may be waiting to hear.
+    #[inline(always)]
+    #[must_use]
+    pub fn pop(&self, cost: u16, body: &mut [u8]) -> bool {
+        let Cursor { next, returned, .. } = &self.0;
+        next.set(self.0.ring().read(next.get(), body));
+        self.0.charge(cost);
+        let owed = self.0.outstanding(next.get());
+        if owed >= CREDIT_BATCH {
+            returned.set(returned.get().wrapping_add(owed));
+            self.0.ring().returned.store(returned.get(), Ordering::Release); // credit
+        }
+        owed >= CREDIT_BATCH
+    }
+
+    /// Lets [`Self::pop_in_run`] succeed until credit is about to be due.
+    #[inline(always)]
+    pub fn open_run(&self) {
+        let next = self.0.next.get();
+        let slots = (CREDIT_BATCH - 1).saturating_sub(self.0.outstanding(next));
+        self.0.open_run(next.slots_on(slots.into()));
+    }
+
+    #[inline(always)]
+    pub fn close_run(&self) {
+        self.0.end.take();
+    }
+
+    /// Removes the oldest entry, if it is at hand within the run and has this head, of cost one.
+    #[inline(always)]
+    pub fn pop_in_run(&self, head: Head, body: &mut [u8]) -> bool {
+        let position = self.0.next.get();
+        let Some(ring) = self.0.ring_if_in_run(position) else { return false };
+        let filled = ring.mark(position) ^ (head | position.lap());
+        if filled > FILLED || filled <= position.offset() as u64 {
+            return false;
+        }
+        self.0.next.set(ring.read(position, body));
+        true
+    }
 }
 
-impl<R: Deref<Target = Ring>> Consumer<R> {
-    pub fn new(ring: R) -> Self {
-        Self { ring, position: 0, surcharge: 0, returned: 0, awaited: 0 }
-    }
-
-    /// The oldest entry, which stays in the ring until it is popped.
-    #[inline(always)]
-    pub fn front(&mut self) -> Option<Front<'_, R>> {
-        let position = self.position;
-        let mark = self.ring.slot(position).mark.load(Ordering::Acquire); // publish
-        if mark as u16 != position.wrapping_add(1) {
-            self.awaited = position;
-            return None;
-        }
-        Some(Front { consumer: self, position, surcharge: (mark >> 16) as u16 })
-    }
-
-    #[inline(never)]
-    fn settle(&mut self, surcharge: u16) -> bool {
-        self.surcharge = self.surcharge.wrapping_add(surcharge);
-        // Behind the producer, fetch many lines at once. Level with it, that would take them away.
-        if self.position.is_multiple_of(STRIDE) && self.awaited != self.position.wrapping_sub(1) {
-            (0..STRIDE).for_each(|ahead| prefetch(self.ring.slot(self.position + ahead)));
-        }
-        let consumed = self.position.wrapping_add(self.surcharge);
-        let is_due = consumed.wrapping_sub(self.returned) >= CREDIT_BATCH;
-        if is_due {
-            self.returned = consumed;
-            self.ring.returned.store(consumed, Ordering::Release); // credit
-        }
-        is_due
+#[inline(always)]
+fn prefetch(slot: &Slot) {
+    let address = ptr::from_ref(slot);
+    // SAFETY: a prefetch is a hint, and has no effect that a program can observe.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
     }
 }
 
@@ -188,7 +419,9 @@ unsafe fn copy_short(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: each arm below passes a width of at most `len`, so both moves are in range.
     let both_ends = |width: usize| unsafe {
         ptr::copy_nonoverlapping(source, target, width);
-        ptr::copy_nonoverlapping(source.add(len - width), target.add(len - width), width);
+        if len > width {
+            ptr::copy_nonoverlapping(source.add(len - width), target.add(len - width), width);
+        }
     };
     match len {
         8..16 => both_ends(8),
@@ -198,63 +431,5 @@ unsafe fn copy_short(source: *const u8, target: *mut u8, len: usize) {
         2..4 => both_ends(2),
         1 => both_ends(1),
         0 => {}
-    }
-}
-
-#[inline]
-fn prefetch(slot: &Slot) {
-    let address = ptr::from_ref(slot);
-    // SAFETY: a prefetch is a hint, and has no effect that a program can observe.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
-    }
-}
-
-/// A published entry. Reads are volatile, so that a value once checked is not fetched again.
-pub struct Front<'a, R> {
-    consumer: &'a mut Consumer<R>,
-    position: u16,
-    surcharge: u16,
-}
-
-impl<R: Deref<Target = Ring>> Front<'_, R> {
-    #[inline]
-    fn read<T>(&self, read: impl FnOnce(*const Entry) -> T) -> T {
-        self.consumer.ring.slot(self.position).entry.with(read)
-    }
-
-    #[inline]
-    pub fn head(&self) -> Head {
-        // SAFETY: the entry is published, so the producer leaves it alone.
-        self.read(|entry| unsafe { (&raw const (*entry).head).read_volatile() })
-    }
-
-    #[inline]
-    pub fn words(&self) -> Words {
-        // SAFETY: the entry is published, so the producer leaves it alone.
-        bytemuck::cast(self.read(|entry| unsafe { (&raw const (*entry).body).read_volatile() }))
-    }
-
-    /// Fills `bytes` from the start of the body.
-    #[inline(always)]
-    pub fn copy_body(&self, bytes: &mut [u8]) {
-        assert!(bytes.len() <= BODY);
-        // SAFETY: the entry is published, and the body is at least as long as `bytes`.
-        self.read(|entry| unsafe {
-            let body = (&raw const (*entry).body).cast();
-            copy_short(body, bytes.as_mut_ptr(), bytes.len());
-        });
-    }
-
-    /// Removes the entry. True if credit went back, which the producer may be waiting to hear.
-    #[inline]
-    #[must_use]
-    pub fn pop(self) -> bool {
-        let Self { consumer, position, surcharge } = self;
-        consumer.position = position.wrapping_add(1);
-        (surcharge != 0 || consumer.position.is_multiple_of(STRIDE)) && consumer.settle(surcharge)
     }
 }

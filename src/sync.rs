@@ -2,8 +2,10 @@
 //!
 //! `loom-tests` compiles those modules unchanged against its own version of this one.
 
+use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::sync::atomic::compiler_fence;
-pub use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering, fence};
+pub use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering, fence};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -12,20 +14,25 @@ pub const fn capacity(shipped: usize, _modelled: usize) -> usize {
     shipped
 }
 
-/// [`std::cell::UnsafeCell`] with loom's interface, which lets a model see each access.
-#[derive(Default)]
+/// Words that two ends take turns with. Each access names its range, so that a model can see it.
 #[repr(transparent)]
-pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+pub struct WordCells<const N: usize>(UnsafeCell<[u64; N]>);
 
-impl<T> UnsafeCell<T> {
-    #[inline]
-    pub fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
-        read(self.0.get())
+impl<const N: usize> Default for WordCells<N> {
+    fn default() -> Self {
+        Self([0; N].into())
+    }
+}
+
+impl<const N: usize> WordCells<N> {
+    #[inline(always)]
+    pub fn to_read(&self, words: Range<usize>) -> *const u64 {
+        self.to_write(words)
     }
 
-    #[inline]
-    pub fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
-        write(self.0.get())
+    #[inline(always)]
+    pub fn to_write(&self, words: Range<usize>) -> *mut u64 {
+        self.0.get().cast::<u64>().wrapping_add(words.start)
     }
 }
 

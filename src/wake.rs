@@ -61,19 +61,26 @@ impl Default for Bell {
     }
 }
 
+/// Whether the owner may miss news that the caller has just published, unless it is notified.
+#[inline(always)]
+pub fn must_ring(is_watched: impl FnOnce() -> bool) -> bool {
+    light_fence(); // unwatch
+    !is_watched()
+}
+
 /// The peers' side. `notify` and `announce` return true if the caller must wake the owner.
 impl Bell {
     /// Call after publishing an entry or returning credit.
     #[inline]
     #[must_use]
     pub fn notify(&self, link: usize) -> bool {
-        light_fence(); // unwatch
-        !self.is_watched(link) && self.ring(link)
+        must_ring(|| self.watch_flag(link).load(Ordering::Relaxed) != 0) && self.ring(link)
     }
 
+    /// Not zero while the link is watched.
     #[inline]
-    pub fn is_watched(&self, link: usize) -> bool {
-        self.watched[link % LINKS].load(Ordering::Relaxed) != 0
+    pub fn watch_flag(&self, link: usize) -> &AtomicU8 {
+        &self.watched[link % LINKS]
     }
 
     /// Replaces the link's [`status`].
@@ -142,11 +149,7 @@ impl<B: Deref<Target = Bell>> Watcher<B> {
     /// Moves into `links` those that may have news. Poll each, and [`Self::list`] any not emptied.
     #[inline]
     pub fn take_listed(&mut self, links: &mut Vec<usize>) {
-        for word in 0..self.rung().len() {
-            if self.bell.rung[word].load(Ordering::Relaxed) != 0 {
-                self.answer(word);
-            }
-        }
+        self.answer();
         links.clear();
         self.listed.retain(|&link| {
             links.push(link);
@@ -156,7 +159,22 @@ impl<B: Deref<Target = Bell>> Watcher<B> {
         });
     }
 
-    fn answer(&mut self, word: usize) {
+    /// Lists the links that have rung.
+    #[inline]
+    pub fn answer(&mut self) {
+        for word in 0..self.rung().len() {
+            if self.bell.rung[word].load(Ordering::Relaxed) != 0 {
+                self.answer_word(word);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn listed(&self) -> &[usize] {
+        &self.listed
+    }
+
+    fn answer_word(&mut self, word: usize) {
         let mut bits = self.bell.rung[word].swap(0, Ordering::Acquire); // ring
         while bits != 0 {
             self.list(word * 64 + bits.trailing_zeros() as usize);

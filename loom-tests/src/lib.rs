@@ -16,7 +16,7 @@ pub mod wake;
 
 use std::sync::Arc;
 
-use ring::{CREDIT, Consumer, Producer, Ring};
+use ring::{CREDIT, Consumer, Head, Producer, Ring};
 
 /// Explores every schedule with at most this many forced switches between threads.
 pub fn bounded(preemptions: usize, model: impl Fn() + Sync + Send + 'static) {
@@ -25,33 +25,61 @@ pub fn bounded(preemptions: usize, model: impl Fn() + Sync + Send + 'static) {
     builder.check(model);
 }
 
-pub type Sender = Producer<Arc<Ring>>;
-pub type Receiver = Consumer<Arc<Ring>>;
-
-pub fn new_ring() -> (Sender, Receiver) {
-    let ring = Arc::new(Ring::default());
-    (Producer::new(ring.clone()), Consumer::new(ring))
+pub fn new_ring() -> (Producer, Consumer) {
+    let (ring, producer, consumer) =
+        (Arc::new(Ring::default()), Producer::default(), Consumer::default());
+    producer.attach(ring.clone());
+    consumer.attach(ring);
+    (producer, consumer)
 }
 
-/// Publishes `value` in both head and body, if there is credit.
-pub fn try_push(sender: &mut Sender, cost: u16, value: u32) -> bool {
-    if !sender.affords(cost) {
-        sender.collect_credit(CREDIT);
+/// What a model sends. Entries in a row of one kind share a slot while they fit.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    pub cost: u16,
+    pub words: usize,
+}
+
+/// Fills a slot.
+pub const WIDE: Kind = Kind { cost: 1, words: 7 };
+/// Two share a slot.
+pub const HALF: Kind = Kind { cost: 1, words: 3 };
+pub const SMALL: Kind = Kind { cost: 1, words: 1 };
+
+impl Kind {
+    fn head(self) -> Head {
+        u64::from(self.cost) << 16 | (self.words as u64) << 8
     }
-    let affords = sender.affords(cost);
+}
+
+/// Publishes `value` in every word, if there is credit: within a run if it can, as the engine does.
+pub fn try_push(producer: &Producer, kind: Kind, value: u8) -> bool {
+    let body = vec![value; kind.words * 8];
+    if kind.cost == 1 && producer.push_in_run(kind.head(), &body) {
+        return true;
+    }
+    if producer.credit() < kind.cost {
+        producer.collect_credit();
+    }
+    let affords = producer.credit() >= kind.cost;
     if affords {
-        sender.push(cost, [value; 3], &value.to_ne_bytes());
+        producer.push(kind.cost, kind.head(), &body);
+        producer.open_run(CREDIT);
     }
     affords
 }
 
-/// The next value, and whether taking it returned credit.
-pub fn try_pop(receiver: &mut Receiver) -> Option<(u32, bool)> {
-    let (front, mut body) = (receiver.front()?, [0; 4]);
-    front.copy_body(&mut body);
-    let value = u32::from_ne_bytes(body);
-    assert_eq!(front.head(), [value; 3]);
-    Some((value, front.pop()))
+/// The next value, and whether taking it returned credit. It tries the run for the `likely` kind.
+pub fn try_pop(consumer: &Consumer, likely: Option<Kind>) -> Option<(u8, bool)> {
+    let (mut body, mut is_credit_back) = (vec![0; likely.map_or(0, |kind| kind.words * 8)], false);
+    if !likely.is_some_and(|kind| kind.cost == 1 && consumer.pop_in_run(kind.head(), &mut body)) {
+        let head = consumer.front()?;
+        body.resize(usize::from((head >> 8) as u8) * 8, 0);
+        is_credit_back = consumer.pop((head >> 16) as u16, &mut body);
+        consumer.open_run();
+    }
+    assert!(body.iter().all(|&byte| byte == body[0]));
+    Some((body[0], is_credit_back))
 }
 
 /// Polls until there is a result.

@@ -7,21 +7,21 @@ use loom::thread::{JoinHandle, spawn};
 use nearwire_loom_tests::heap::{Heap, Store};
 use nearwire_loom_tests::sync::{AtomicU8, UnsafeCell};
 use nearwire_loom_tests::wake::{Bell, Watcher, status};
-use nearwire_loom_tests::{new_ring, spin, try_pop, try_push};
+use nearwire_loom_tests::{WIDE, new_ring, spin, try_pop, try_push};
 
 #[derive(Default)]
-struct Memory(UnsafeCell<u32>);
+struct Memory(UnsafeCell<u8>);
 
 // SAFETY: loom checks every access, which is the point.
 unsafe impl Sync for Memory {}
 
 impl Memory {
-    fn read(&self) -> u32 {
+    fn read(&self) -> u8 {
         // SAFETY: as for `Sync`.
         self.0.with(|value| unsafe { *value })
     }
 
-    fn write(&self, new: u32) {
+    fn write(&self, new: u8) {
         // SAFETY: as for `Sync`.
         self.0.with_mut(|value| unsafe { *value = new });
     }
@@ -55,17 +55,17 @@ impl Store for Model {
 }
 
 /// Lends a block holding `value` through a ring, to a thread that reads it and signs for it.
-fn lend(heap: &mut Heap<Model>, link: usize, value: u32) -> (u32, JoinHandle<()>) {
+fn lend(heap: &mut Heap<Model>, link: usize, value: u8) -> (u32, JoinHandle<()>) {
     let Ok(block) = heap.allocate(4);
     let (memory, receipt, receipts) =
         (block.memory.clone(), block.receipt(), heap.store.receipts.clone());
-    let (mut sender, mut receiver) = new_ring();
+    let (sender, receiver) = new_ring();
     let borrower = spawn(move || {
-        assert_eq!(spin(|| try_pop(&mut receiver)).0, memory.read());
+        assert_eq!(spin(|| try_pop(&receiver, None)).0, memory.read());
         receipt.sign(&*receipts);
     });
     block.memory.write(value);
-    assert!(try_push(&mut sender, 1, value));
+    assert!(try_push(&sender, WIDE, value));
     heap.lend(link, block);
     (receipt.id, borrower)
 }

@@ -2,52 +2,62 @@
 
 use loom::thread::spawn;
 use nearwire_loom_tests::ring::{ASSURED_CREDIT, CREDIT};
-use nearwire_loom_tests::{new_ring, spin, try_pop, try_push};
+use nearwire_loom_tests::{HALF, Kind, SMALL, WIDE, bounded, new_ring, spin, try_pop, try_push};
 
-/// Sends one entry of each cost, against a consumer that checks their order.
-fn stream(costs: &'static [u16]) {
-    loom::model(move || {
-        let (mut sender, mut receiver) = new_ring();
-        let producer = spawn(move || {
-            for (value, &cost) in (1..).zip(costs) {
-                spin(|| try_push(&mut sender, cost, value).then_some(()));
-            }
-        });
-        for expected in 1..=costs.len() as u32 {
-            assert_eq!(spin(|| try_pop(&mut receiver)).0, expected);
+/// Sends one entry of each kind, against a consumer that checks their order.
+fn stream(kinds: &[Kind]) {
+    let (producer, consumer) = new_ring();
+    let entries: Vec<_> = (1..).zip(kinds.iter().copied()).collect();
+    let to_send = entries.clone();
+    let sender = spawn(move || {
+        for (value, kind) in to_send {
+            spin(|| try_push(&producer, kind, value).then_some(()));
         }
-        producer.join().unwrap();
-        assert_eq!(try_pop(&mut receiver), None);
     });
+    for (expected, kind) in entries {
+        assert_eq!(spin(|| try_pop(&consumer, Some(kind))).0, expected);
+    }
+    sender.join().unwrap();
+    assert_eq!(try_pop(&consumer, None), None);
 }
 
 #[test]
 fn an_entry_is_whole_once_it_is_seen() {
-    stream(&[1, 1]);
+    loom::model(|| stream(&[WIDE, WIDE]));
+}
+
+#[test]
+fn no_entry_is_skipped_when_the_producer_leaves_a_shared_slot() {
+    loom::model(|| stream(&[SMALL, SMALL, WIDE]));
 }
 
 #[test]
 fn a_slot_is_reused_only_after_it_was_read() {
-    stream(&[1; CREDIT as usize + 2]);
+    bounded(3, || stream(&[WIDE; CREDIT as usize + 2]));
+}
+
+#[test]
+fn shared_slots_are_reused_only_after_they_were_left() {
+    bounded(2, || stream(&[SMALL, HALF, HALF, HALF, SMALL, SMALL, HALF, HALF]));
 }
 
 #[test]
 fn credit_comes_back_for_entries_of_any_cost() {
-    stream(&[1, ASSURED_CREDIT, 2, 1, ASSURED_CREDIT]);
+    const DEAR: Kind = Kind { cost: ASSURED_CREDIT, ..WIDE };
+    bounded(3, || stream(&[WIDE, DEAR, SMALL, DEAR, DEAR]));
 }
 
 #[test]
 fn a_full_ring_refuses_and_loses_nothing() {
     loom::model(|| {
-        let (mut sender, mut receiver) = new_ring();
-        let filled = u32::from(CREDIT);
-        assert!((1..=filled).all(|value| try_push(&mut sender, 1, value)));
-        assert!(!try_push(&mut sender, 1, 0));
-        let producer = spawn(move || try_push(&mut sender, 1, filled + 1));
+        let ((producer, consumer), filled) = (new_ring(), CREDIT as u8);
+        assert!((1..=filled).all(|value| try_push(&producer, WIDE, value)));
+        assert!(!try_push(&producer, WIDE, 0));
+        let sender = spawn(move || try_push(&producer, WIDE, filled + 1));
         for expected in 1..=filled {
-            assert_eq!(try_pop(&mut receiver).unwrap().0, expected);
+            assert_eq!(try_pop(&consumer, Some(WIDE)).unwrap().0, expected);
         }
-        let extra = producer.join().unwrap().then_some(filled + 1);
-        assert_eq!(try_pop(&mut receiver).map(|(value, _)| value), extra);
+        let extra = sender.join().unwrap().then_some(filled + 1);
+        assert_eq!(try_pop(&consumer, None).map(|(value, _)| value), extra);
     });
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use loom::sync::{Condvar, Mutex};
 use loom::thread::spawn;
-use nearwire_loom_tests::ring::CREDIT;
+use nearwire_loom_tests::ring::{CREDIT, Consumer, Producer};
 use nearwire_loom_tests::wake::{Bell, Watcher, status};
-use nearwire_loom_tests::{Receiver, Sender, bounded, new_ring, try_pop, try_push};
+use nearwire_loom_tests::{Kind, WIDE, bounded, new_ring, try_pop, try_push};
 
 /// The bell, and an eventfd.
 #[derive(Clone, Default)]
@@ -28,8 +28,8 @@ impl Door {
         self.wake_if(self.bell.notify(link));
     }
 
-    fn send(&self, link: usize, sender: &mut Sender, value: u32) {
-        assert!(try_push(sender, 1, value));
+    fn send(&self, link: usize, sender: &Producer, value: u8) {
+        assert!(try_push(sender, WIDE, value));
         self.notify(link);
     }
 }
@@ -67,19 +67,19 @@ impl Endpoint {
         }
     }
 
-    fn receive(&mut self, receiver: &mut Receiver) -> u32 {
-        self.wait(|_, _| try_pop(receiver)).0
+    fn receive(&mut self, receiver: &Consumer) -> u8 {
+        self.wait(|_, _| try_pop(receiver, None)).0
     }
 }
 
-fn sleep_against_sends(count: u32, prepare: fn(&mut Endpoint), race: fn(&mut Endpoint)) {
+fn sleep_against_sends(count: u8, prepare: fn(&mut Endpoint), race: fn(&mut Endpoint)) {
     loom::model(move || {
-        let (mut endpoint, (mut sender, mut receiver)) = (Endpoint::new(), new_ring());
+        let (mut endpoint, (sender, receiver)) = (Endpoint::new(), new_ring());
         prepare(&mut endpoint);
         let door = endpoint.door.clone();
-        let peer = spawn(move || (1..=count).for_each(|value| door.send(0, &mut sender, value)));
+        let peer = spawn(move || (1..=count).for_each(|value| door.send(0, &sender, value)));
         race(&mut endpoint);
-        (1..=count).for_each(|expected| assert_eq!(endpoint.receive(&mut receiver), expected));
+        (1..=count).for_each(|expected| assert_eq!(endpoint.receive(&receiver), expected));
         peer.join().unwrap();
     });
 }
@@ -109,13 +109,13 @@ fn two_senders_wake_one_sleeper() {
     bounded(3, || {
         let mut endpoint = Endpoint::new();
         endpoint.watcher.watch(1);
-        let (peers, mut receivers): (Vec<_>, Vec<_>) = (0..2)
+        let (peers, receivers): (Vec<_>, Vec<_>) = (0..2)
             .map(|link| {
-                let (door, (mut sender, receiver)) = (endpoint.door.clone(), new_ring());
-                (spawn(move || door.send(link, &mut sender, link as u32 + 1)), receiver)
+                let (door, (sender, receiver)) = (endpoint.door.clone(), new_ring());
+                (spawn(move || door.send(link, &sender, link as u8 + 1)), receiver)
             })
             .unzip();
-        let mut next = || endpoint.wait(|_, link| try_pop(&mut receivers[link])).0;
+        let mut next = || endpoint.wait(|_, link| try_pop(&receivers[link], None)).0;
         assert_eq!(next() + next(), 3);
         peers.into_iter().for_each(|peer| peer.join().unwrap());
     });
@@ -125,17 +125,19 @@ fn two_senders_wake_one_sleeper() {
 fn returned_credit_wakes_a_sender_that_sleeps_on_a_full_ring() {
     for is_watched in [false, true] {
         loom::model(move || {
-            let (mut endpoint, (mut sender, mut receiver)) = (Endpoint::new(), new_ring());
-            assert!(try_push(&mut sender, CREDIT, 1) && !try_push(&mut sender, 1, 2));
+            let (mut endpoint, (sender, receiver)) = (Endpoint::new(), new_ring());
+            assert!(
+                try_push(&sender, Kind { cost: CREDIT, ..WIDE }, 1) && !try_push(&sender, WIDE, 2)
+            );
             if is_watched {
                 endpoint.watcher.watch(0);
             }
             let door = endpoint.door.clone();
             let peer = spawn(move || {
-                assert_eq!(try_pop(&mut receiver), Some((1, true)));
+                assert_eq!(try_pop(&receiver, None), Some((1, true)));
                 door.notify(0);
             });
-            endpoint.wait(|_, _| try_push(&mut sender, 1, 2).then_some(()));
+            endpoint.wait(|_, _| try_push(&sender, WIDE, 2).then_some(()));
             peer.join().unwrap();
         });
     }
@@ -145,19 +147,19 @@ fn returned_credit_wakes_a_sender_that_sleeps_on_a_full_ring() {
 fn a_close_is_seen_and_only_after_the_last_entry() {
     for is_watched in [false, true] {
         loom::model(move || {
-            let (mut endpoint, (mut sender, mut receiver)) = (Endpoint::new(), new_ring());
+            let (mut endpoint, (sender, receiver)) = (Endpoint::new(), new_ring());
             if is_watched {
                 endpoint.watcher.watch(0);
             }
             let door = endpoint.door.clone();
             let peer = spawn(move || {
-                door.send(0, &mut sender, 1);
+                door.send(0, &sender, 1);
                 door.wake_if(door.bell.announce(0, status::CLOSED));
             });
             let mut next = || {
                 endpoint.wait(|watcher, link| {
                     let is_closed = watcher.status(link) == status::CLOSED;
-                    try_pop(&mut receiver)
+                    try_pop(&receiver, None)
                         .map(|(value, _)| Some(value))
                         .or(is_closed.then_some(None))
                 })

@@ -4,7 +4,10 @@
 //! its pattern, and a message under each pattern that it fits, so both searches are a few look-ups
 //! however long the queues. Shapes that the program never uses cost nothing.
 
+use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHashMap;
 
 use super::queues::Queues;
 use crate::transport::Label;
@@ -12,6 +15,8 @@ use crate::{ANY_TAG, Tag};
 
 pub const ANY_SOURCE: usize = u32::MAX as usize;
 const SHAPES: usize = 4;
+/// Enough for the 26 neighbours of a three-dimensional halo.
+const LONGEST_SEARCH: usize = 32;
 
 /// A message's context, source and tag; or a receive's, where the last two may be wildcards.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -60,56 +65,132 @@ impl Envelope {
 }
 
 /// Receives that wait for a message.
+///
+/// Most are matched in about the order that they were posted, so they start in a plain list. They
+/// move to the index, each at most once, when a search would go far down it.
 pub struct Posted<R> {
-    queues: Queues<Envelope, (Envelope, R), 1>,
+    /// All are younger than those in the index.
+    recent: VecDeque<Entry<R>>,
+    index: Queues<Envelope, (Envelope, R), 1>,
+    by_order: FxHashMap<u64, usize>,
     by_shape: [usize; SHAPES],
+    newest: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Entry<R> {
+    pattern: Envelope,
+    order: u64,
+    receive: R,
+}
+
+enum Position {
+    Recent(usize),
+    Indexed(usize),
 }
 
 impl<R> Default for Posted<R> {
     fn default() -> Self {
-        Self { queues: Queues::default(), by_shape: [0; SHAPES] }
+        let (recent, index, by_order, by_shape, newest) = Default::default();
+        Self { recent, index, by_order, by_shape, newest }
     }
 }
 
 impl<R: Copy> Posted<R> {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.queues.is_empty()
+        self.recent.is_empty() && self.index.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, pattern: Envelope, order: u64, receive: R) {
+        self.recent.push_back(Entry { pattern, order, receive });
+        if order < self.newest {
+            self.index_all();
+        }
+        self.newest = self.newest.max(order);
+    }
+
+    #[cold]
+    fn index_all(&mut self) {
+        for Entry { pattern, order, receive } in self.recent.drain(..) {
+            let index = self.index.insert((pattern, receive), order);
+            self.index.link(index, 0, pattern);
+            self.by_order.insert(order, index);
+            self.by_shape[pattern.shape()] += 1;
+        }
+    }
+
+    /// Removes the receive that was inserted with this order.
+    pub fn remove(&mut self, order: u64) {
+        if self.recent.pop_back_if(|entry| entry.order == order).is_none() {
+            self.index_all();
+            self.remove_at(Position::Indexed(self.by_order[&order]));
+        }
     }
 
     #[inline]
-    pub fn insert(&mut self, pattern: Envelope, order: u64, receive: R) -> usize {
-        let index = self.queues.insert((pattern, receive), order);
-        self.queues.link(index, 0, pattern);
-        self.by_shape[pattern.shape()] += 1;
-        index
-    }
-
-    #[inline]
-    pub fn remove(&mut self, index: usize) -> R {
-        let (pattern, receive) = *self.queues.get(index);
-        self.queues.unlink(index, 0, pattern);
-        self.queues.remove(index);
+    fn remove_at(&mut self, position: Position) -> Option<R> {
+        let index = match position {
+            Position::Recent(place) => return self.recent.remove(place).map(|entry| entry.receive),
+            Position::Indexed(index) => index,
+        };
+        let (pattern, receive) = *self.index.get(index);
+        self.by_order.remove(&self.index.order(index));
+        self.index.unlink(index, 0, pattern);
+        self.index.remove(index);
         self.by_shape[pattern.shape()] -= 1;
-        receive
+        Some(receive)
     }
 
     /// Removes the oldest receive that takes this message.
     #[inline]
     pub fn take(&mut self, message: Envelope) -> Option<R> {
-        self.find(message).map(|index| self.remove(index))
+        let position = self.find(message)?;
+        self.remove_at(position)
     }
 
-    pub fn wants(&self, message: Envelope) -> bool {
+    pub fn wants(&mut self, message: Envelope) -> bool {
         self.find(message).is_some()
     }
 
+    /// The oldest receive that takes this message, and its place, if that is quickly found.
+    #[inline(always)]
+    pub fn find_recent(&self, message: Envelope) -> Option<(usize, R)> {
+        if !self.index.is_empty() {
+            return None;
+        }
+        let place = self.search_recent(message)?;
+        Some((place, self.recent[place].receive))
+    }
+
+    #[inline(always)]
+    pub fn remove_recent(&mut self, place: usize) {
+        if place == 0 {
+            self.recent.pop_front()
+        } else {
+            self.recent.remove(place)
+        };
+    }
+
+    #[inline(always)]
+    fn search_recent(&self, message: Envelope) -> Option<usize> {
+        let takes = |pattern: Envelope| message.widened(pattern.shape()) == pattern;
+        (0..self.recent.len().min(LONGEST_SEARCH)).find(|&place| takes(self.recent[place].pattern))
+    }
+
     #[inline]
-    fn find(&self, message: Envelope) -> Option<usize> {
+    fn find(&mut self, message: Envelope) -> Option<Position> {
+        let recent = self.search_recent(message);
+        if recent.is_none() && self.recent.len() > LONGEST_SEARCH {
+            self.index_all();
+        }
         (0..SHAPES)
             .filter(|&shape| self.by_shape[shape] > 0)
-            .filter_map(|shape| self.queues.first(&message.widened(shape)))
-            .min_by_key(|&index| self.queues.order(index))
+            .filter_map(|shape| self.index.first(&message.widened(shape)))
+            .min_by_key(|&index| self.index.order(index))
+            .map(Position::Indexed)
+            .or(recent.map(Position::Recent))
     }
 }
 
@@ -144,11 +225,12 @@ impl<M> Unmatched<M> {
     }
 
     /// The oldest message that fits the pattern.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, pattern: Envelope) -> Option<usize> {
-        if self.queues.is_empty() {
-            return None;
-        }
+        if self.queues.is_empty() { None } else { self.search(pattern) }
+    }
+
+    fn search(&mut self, pattern: Envelope) -> Option<usize> {
         let shape = pattern.shape();
         if !std::mem::replace(&mut self.indexed[shape], true) {
             for index in self.queues.in_order() {

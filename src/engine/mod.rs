@@ -13,6 +13,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `send`, `receive` | a request, from its start to its match |
+//! | `shortcut` | receives that need no request, or no queue |
 //! | `outgoing`, `incoming` | the two sides of an offered message |
 //! | `requests` | results, scopes and cancelling |
 //! | `progress`, `pace` | the loop that moves everything, and how it waits |
@@ -29,6 +30,7 @@ mod queues;
 mod receive;
 mod requests;
 mod send;
+mod shortcut;
 
 use std::collections::VecDeque;
 
@@ -70,8 +72,11 @@ pub struct Engine {
     stalled: Vec<usize>,
     /// Space for the peers of one pass.
     active: Vec<usize>,
+    /// Which of the active peers an any-source receive looked at last.
+    turn: usize,
 
     requests: SlotMap<RequestId, Request>,
+    unfinished: usize,
     scopes: Slab<ScopeState>,
     /// Counts finished requests, so that a wait for many looks only when one has.
     completions: u64,
@@ -104,7 +109,9 @@ impl Engine {
             backlog: Vec::new(),
             stalled: Vec::new(),
             active: Vec::new(),
+            turn: 0,
             requests: SlotMap::with_key(),
+            unfinished: 0,
             scopes: Slab::new(),
             completions: 0,
             next_order: 0,

@@ -34,12 +34,6 @@ impl PeerState {
     pub fn has_backlog(&self) -> bool {
         !(self.outbox.is_empty() && self.streams.is_empty())
     }
-
-    /// Whether its oldest message is the one at the front of its ring.
-    #[inline]
-    pub fn is_clear(&self) -> bool {
-        self.unmatched == 0 && self.parked.is_none()
-    }
 }
 
 impl Engine {

@@ -1,5 +1,6 @@
 //! The loop that every wait runs, and that moves every transfer of the endpoint.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::pace::{Lull, Rest};
@@ -7,12 +8,12 @@ use super::receive::Body;
 use super::requests::State;
 use super::{Engine, Envelope};
 use crate::sys::coarse_millis;
-use crate::transport::shm::LIFE_CHECK_PERIOD;
+use crate::transport::shm::{Front, LIFE_CHECK_PERIOD};
 use crate::transport::{Fault, Frame, Payload};
 use crate::{Deadline, Error, Result};
 
 /// A whole ring, so that one pass sees everything that was sent before it began.
-const FRAMES_PER_PASS: usize = crate::ring::CREDIT as usize;
+const FRAMES_PER_PASS: usize = crate::ring::MOST_ENTRIES;
 /// A call that is out of time still makes this many passes, as long as each gets somewhere.
 const LAST_PASSES: u32 = 4;
 
@@ -84,6 +85,7 @@ impl Engine {
     /// One pass over all that may have work. True if anything moved.
     #[inline]
     pub(super) fn progress(&mut self) -> bool {
+        self.shm.close_inbound_lanes();
         let mut has_moved = !self.stalled.is_empty() && self.retry_stalled();
         self.shm.take_active(&mut self.active);
         for index in 0..self.active.len() {
@@ -125,13 +127,13 @@ impl Engine {
         }
         let completions = self.completions;
         for taken in 0..FRAMES_PER_PASS {
-            let handled = match self.shm.receive(peer) {
-                Ok(None) => return taken > 0,
-                Ok(Some((frame, payload))) => self.handle(peer, frame, payload),
-                Err(fault) => Err(fault),
+            let is_copied = match self.shm.front(peer) {
+                Front::Empty if !self.shm.has_ended(peer) => return taken > 0,
+                Front::Message(message) => self.copy_to_posted(peer, message).is_some(),
+                _ => false,
             };
-            if let Err(fault) = handled {
-                return self.on_fault(peer, fault) || taken > 0;
+            if !is_copied && let ControlFlow::Break(has_moved) = self.take_frame(peer) {
+                return has_moved || taken > 0;
             }
             // What follows the last wanted message is best left in the ring for its own receive.
             if self.completions != completions && self.posted.is_empty() {
@@ -140,6 +142,20 @@ impl Engine {
         }
         self.shm.revisit(peer);
         true
+    }
+
+    /// Breaks if no frame was dealt with, saying whether the peer has ended.
+    #[inline(never)]
+    fn take_frame(&mut self, peer: usize) -> ControlFlow<bool> {
+        let handled = match self.shm.receive(peer) {
+            Ok(None) => return ControlFlow::Break(false),
+            Ok(Some((frame, payload))) => self.handle(peer, frame, payload),
+            Err(fault) => Err(fault),
+        };
+        match handled {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(fault) => ControlFlow::Break(self.on_fault(peer, fault)),
+        }
     }
 
     /// True if the peer has ended.
@@ -175,7 +191,7 @@ impl Engine {
             Frame::Data(id, offset) => self.on_data((peer, id), offset, &payload)?,
             Frame::Given(id) => self.on_given((peer, id))?,
             Frame::Withdraw(id) => {
-                self.drop_transfer((peer, id)).into_iter().for_each(|id| self.post(id))
+                self.drop_transfer((peer, id)).into_iter().for_each(|id| self.repost(id))
             }
         }
         Ok(())

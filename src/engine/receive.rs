@@ -7,7 +7,7 @@ use super::{ANY_SOURCE, EAGER_LIMIT, Engine, Envelope, RequestId, ScopeId};
 use crate::bytes::Bytes;
 use crate::sys::copy;
 use crate::sys::region::{Lease, Region};
-use crate::transport::{INLINE, Payload, TransferId};
+use crate::transport::{Payload, TransferId};
 use crate::{Deadline, Error, Result, Status};
 
 /// What an unmatched message is charged for its place in the queues.
@@ -37,9 +37,7 @@ pub(super) struct Receive {
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
-    New,
-    /// Its index among the posted receives.
-    Posted(usize),
+    Posted,
     Matched(TransferKey),
 }
 
@@ -61,57 +59,47 @@ pub(super) enum Body {
 }
 
 impl Engine {
-    /// Takes the next message from `pattern`'s source straight out of the ring, if it is a small
-    /// one that fits and nothing else is going on. Otherwise changes nothing.
-    #[inline(always)]
-    pub fn receive_inline(&mut self, pattern: Envelope, buffer: &mut [u8]) -> Option<Status> {
-        let peer = pattern.source();
-        if !self.is_next_in_line(peer) {
-            return None;
-        }
-        let (label, len) = self.shm.receive_inline(peer, |label| pattern.admits(label), buffer)?;
-        Some(Status { source: peer, tag: label.tag, len })
-    }
-
-    /// Whether a new receive may take the frame at the front of the peer's ring.
-    #[inline(always)]
-    fn is_next_in_line(&self, peer: usize) -> bool {
-        self.posted.is_empty() && self.peers.get(peer).is_some_and(|peer| peer.is_clear())
-    }
-
     /// A receive that is complete or cancelled when this returns.
+    #[inline(always)]
     pub fn receive_into(
         &mut self,
         pattern: Envelope,
         buffer: &mut [u8],
-        target: Target,
         deadline: Deadline,
     ) -> Result<Status> {
-        let peer = pattern.source();
-        if buffer.len() <= INLINE
-            && deadline != Deadline::Now
-            && self.is_next_in_line(peer)
-            && self.backlog.is_empty()
-            && self.shm.await_frame(peer, self.pace.spins())
-            && let Some(status) = self.receive_inline(pattern, buffer)
-        {
-            return Ok(status);
+        match self.copy_soon(pattern, buffer, deadline) {
+            Some(status) => Ok(status),
+            None => self.receive_by_request(pattern, Some(buffer), Target::Buffer, deadline),
         }
-        Lease::run(|lease| {
-            let id = self.start_receive(pattern, Some(lease.write(buffer)), target, deadline, None);
-            self.complete(id, deadline).0
-        })
     }
 
+    #[inline(always)]
     pub fn receive_in_place(
         &mut self,
         pattern: Envelope,
         element: usize,
         deadline: Deadline,
     ) -> Result<(Status, Payload)> {
-        let id = self.start_receive(pattern, None, Target::InPlace(element), deadline, None);
-        let status = self.complete(id, deadline).0?;
+        if let Some(received) = self.view_soon(pattern, element, deadline) {
+            return Ok(received);
+        }
+        let status = self.receive_by_request(pattern, None, Target::InPlace(element), deadline)?;
         Ok((status, self.delivered.take().expect("a finished receive has its message")))
+    }
+
+    #[inline(never)]
+    fn receive_by_request(
+        &mut self,
+        pattern: Envelope,
+        buffer: Option<&mut [u8]>,
+        target: Target,
+        deadline: Deadline,
+    ) -> Result<Status> {
+        Lease::run(|lease| {
+            let region = buffer.map(|buffer| lease.write(buffer));
+            let id = self.start_receive(pattern, region, target, deadline, None);
+            self.complete(id, deadline).0
+        })
     }
 
     pub fn probe(&mut self, pattern: Envelope, deadline: Deadline) -> Result<Status> {
@@ -137,10 +125,10 @@ impl Engine {
         deadline: Deadline,
         scope: Option<ScopeId>,
     ) -> RequestId {
-        let receive =
-            Receive { pattern, order: self.take_order(), target, deadline, stage: Stage::New };
+        let order = self.take_order();
+        let receive = Receive { pattern, order, target, deadline, stage: Stage::Posted };
         let id = self.add_request(pattern.source(), region, scope, State::Receive(receive));
-        self.post(id);
+        self.match_or_queue(id, pattern, order);
         id
     }
 
@@ -152,16 +140,21 @@ impl Engine {
         receive
     }
 
-    /// Gives a receive the oldest message that it takes, or queues it.
-    #[inline]
-    pub(super) fn post(&mut self, id: RequestId) {
-        let Receive { pattern, order, .. } = *self.receive_state(id);
+    /// Puts a receive whose message was withdrawn back in its place.
+    pub(super) fn repost(&mut self, id: RequestId) {
+        let receive = self.receive_state(id);
+        let Receive { pattern, order, .. } = *receive;
+        receive.stage = Stage::Posted;
         self.requests[id].peer = pattern.source();
+        self.match_or_queue(id, pattern, order);
+    }
+
+    /// Gives a receive the oldest message that it takes, or queues it.
+    #[inline(always)]
+    fn match_or_queue(&mut self, id: RequestId, pattern: Envelope, order: u64) {
         match self.unmatched.find(pattern) {
             Some(index) => self.take_unmatched(id, index),
-            None => {
-                self.receive_state(id).stage = Stage::Posted(self.posted.insert(pattern, order, id))
-            }
+            None => self.posted.insert(pattern, order, id),
         }
     }
 
@@ -278,13 +271,13 @@ impl Engine {
 
     /// Fails a receive with `reason`, leaving its message, if it has one, for another.
     pub(super) fn cancel_receive(&mut self, id: RequestId, reason: Error) {
-        match self.receive_state(id).stage {
+        let Receive { stage, order, .. } = *self.receive_state(id);
+        match stage {
             Stage::Matched(key) => self.set_aside(id, key, reason),
-            Stage::Posted(index) => {
-                self.posted.remove(index);
+            Stage::Posted => {
+                self.posted.remove(order);
                 self.fail(id, reason);
             }
-            Stage::New => unreachable!("a receive is posted as it starts"),
         }
     }
 

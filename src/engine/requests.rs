@@ -80,6 +80,8 @@ impl Engine {
             self.scopes[scope].pending += 1;
             self.scopes[scope].handles += 1;
         }
+        self.shm.close_inbound_lanes();
+        self.unfinished += 1;
         let buffer = region.map_or(Buffer::None, Buffer::Lent);
         self.requests.insert(Request { peer, buffer, state, scope, has_handle: true })
     }
@@ -89,6 +91,7 @@ impl Engine {
         let request = &mut self.requests[id];
         request.buffer.give_back();
         request.state = State::Done(outcome);
+        self.unfinished -= 1;
         self.completions += 1;
         if let Some(scope) = request.scope {
             self.scopes[scope].pending -= 1;

@@ -9,7 +9,7 @@ use crate::bytes::Bytes;
 use crate::config::LargeCopy;
 use crate::sys::region::{Lease, Region};
 use crate::transport::shm::{Block, DirectCopy};
-use crate::transport::{Fault, Frame, INLINE, Label, Way};
+use crate::transport::{Fault, Frame, Label, Way};
 use crate::{Deadline, Result, Status};
 
 /// Messages up to this size are sent whole.
@@ -72,29 +72,30 @@ pub(super) enum Queued {
 }
 
 impl Engine {
-    /// Sends a message that fits a frame's own line, if nothing at all stands in the way.
-    #[inline(always)]
-    pub fn send_inline(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
-        bytes.len() <= INLINE && self.backlog.is_empty() && self.shm.send_inline(peer, label, bytes)
-    }
-
     /// Sends a small message if there is room now. Errors are left for a slower path to find again.
-    #[inline]
+    #[inline(always)]
     pub fn send_eagerly(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
-        self.send_inline(peer, label, bytes)
-            || bytes.len() <= EAGER_LIMIT
-                && matches!(self.has_room(peer, bytes.len()), Ok(true))
-                && self.shm.send_copy(peer, label, bytes).is_ok()
+        bytes.len() <= EAGER_LIMIT
+            && matches!(self.has_room(peer, bytes.len()), Ok(true))
+            && self.shm.send_copy(peer, label, bytes).is_ok()
     }
 
     /// Whether a whole message can go now without overtaking another.
-    #[inline]
+    #[inline(always)]
     fn has_room(&mut self, peer: usize, len: usize) -> Result<bool, Fault> {
         Ok(self.peers[peer].outbox.is_empty() && self.shm.has_room(peer, len)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wait_for_room(&mut self, peer: usize, len: usize, deadline: Deadline) -> Result<()> {
+        match self.has_room(peer, len) {
+            Ok(true) => Ok(()),
+            _ => self.await_room(peer, len, deadline),
+        }
+    }
+
+    #[inline(never)]
+    fn await_room(&mut self, peer: usize, len: usize, deadline: Deadline) -> Result<()> {
         let found = self.wait(deadline, |engine, look| match engine.has_room(peer, len) {
             Ok(true) => Some(Ok(())),
             // Two peers that have both stopped taking messages would otherwise wait for ever.
@@ -158,6 +159,7 @@ impl Engine {
     }
 
     pub(super) fn enqueue(&mut self, peer: usize, item: Queued) {
+        self.shm.close_outbound_lane(peer);
         self.peers[peer].outbox.push_back(item);
         self.flush(peer);
         self.note_backlog(peer);
@@ -186,6 +188,7 @@ impl Engine {
                 return has_moved;
             }
             self.peers[peer].outbox.pop_front();
+            self.shm.close_outbound_lane(peer);
             has_moved = true;
         }
         self.stream(peer) || has_moved

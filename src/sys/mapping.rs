@@ -3,6 +3,7 @@
 //! Nothing here can raise SIGBUS: a file cannot shrink, a mapping is checked against its length,
 //! and callers reserve pages, which can fail cleanly, before they touch them.
 
+use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,7 +16,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::During;
 use super::process::ThisProcess;
-use crate::sync::AtomicU8;
+use crate::sync::{AtomicU8, Ordering};
 use crate::{Error, Result};
 
 /// A sparse file in memory that has no name and can only grow.
@@ -131,8 +132,13 @@ pub struct Span {
 
 impl Span {
     #[inline]
+    fn holds(&self, offset: usize, len: usize) -> bool {
+        offset <= self.len && len <= self.len - offset
+    }
+
+    #[inline]
     pub fn part(&self, offset: usize, len: usize) -> Option<Self> {
-        (offset <= self.len && len <= self.len - offset).then(|| Self {
+        self.holds(offset, len).then(|| Self {
             // SAFETY: the offset is within the span.
             start: unsafe { self.start.add(offset) },
             len,
@@ -143,7 +149,7 @@ impl Span {
     /// Where `len` bytes at `address` lie within this span, if they do.
     pub fn offset_of(&self, address: usize, len: usize) -> Option<usize> {
         let offset = address.checked_sub(self.start.addr().get())?;
-        (offset <= self.len && len <= self.len - offset).then_some(offset)
+        self.holds(offset, len).then_some(offset)
     }
 
     /// Bytes that their owner has published, and is trusted not to change until we give them back.
@@ -153,32 +159,38 @@ impl Span {
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
+    /// As [`Self::published`], for a part. The rest may be changing, and is never referred to.
+    #[inline]
+    pub fn published_part(&self, offset: usize, len: usize) -> Option<&[u8]> {
+        // SAFETY: as in `published`, for a range within the span.
+        self.holds(offset, len)
+            .then(|| unsafe { std::slice::from_raw_parts(self.start.as_ptr().add(offset), len) })
+    }
+
     /// Fills a range that its owner has offered for that.
     pub fn write(&self, bytes: &[u8]) {
         // SAFETY: the range is mapped while `self` lives, and its owner keeps others out.
-        super::copy(
-            unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) },
-            bytes,
-        );
+        let target = unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) };
+        super::copy(target, bytes);
     }
 
     /// The `T` at `offset`, if that is in range and aligned.
     pub fn overlay<T: Overlay>(&self, offset: usize) -> Option<Mapped<T>> {
         let Self { start, mapping, .. } = self.part(offset, size_of::<T>())?;
         let value = start.cast::<T>();
-        value.is_aligned().then_some(Mapped { value, _mapping: mapping })
+        value.is_aligned().then_some(Mapped { value, mapping })
     }
 }
 
 /// A value in shared memory.
 pub struct Mapped<T> {
     value: NonNull<T>,
-    _mapping: Rc<Mapping>,
+    mapping: Rc<Mapping>,
 }
 
 impl<T> Clone for Mapped<T> {
     fn clone(&self) -> Self {
-        Self { value: self.value, _mapping: self._mapping.clone() }
+        Self { value: self.value, mapping: self.mapping.clone() }
     }
 }
 
@@ -189,6 +201,38 @@ impl<T> Deref for Mapped<T> {
     fn deref(&self) -> &T {
         // SAFETY: `Span::overlay` checked range and alignment, and `T: Overlay` allows any writer.
         unsafe { self.value.as_ref() }
+    }
+}
+
+/// A byte in shared memory that can be let go of through a shared reference. It then reads as unset.
+pub struct Flag {
+    byte: Cell<NonNull<AtomicU8>>,
+    mapping: Cell<Option<Rc<Mapping>>>,
+}
+
+static UNSET: AtomicU8 = AtomicU8::new(0);
+
+impl Default for Flag {
+    fn default() -> Self {
+        Self { byte: Cell::new((&UNSET).into()), mapping: Cell::new(None) }
+    }
+}
+
+impl Flag {
+    pub fn attach<T>(&self, value: &Mapped<T>, find: impl FnOnce(&T) -> &AtomicU8) {
+        self.byte.set(find(value).into());
+        self.mapping.set(Some(value.mapping.clone()));
+    }
+
+    pub fn detach(&self) {
+        self.byte.set((&UNSET).into());
+        self.mapping.take();
+    }
+
+    #[inline(always)]
+    pub fn is_set(&self) -> bool {
+        // SAFETY: the byte is a static, or lives as long as `mapping`.
+        unsafe { self.byte.get().as_ref() }.load(Ordering::Relaxed) != 0
     }
 }
 

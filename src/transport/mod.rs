@@ -15,7 +15,7 @@ pub const INLINE: usize = BODY;
 /// What a message is matched by, besides its source.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Label {
-    /// Keeps the traffic of different groups, and of collectives, apart.
+    /// Keeps the traffic of different groups, and of collectives, apart. Below 2^21.
     pub context: u32,
     pub tag: Tag,
 }

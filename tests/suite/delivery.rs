@@ -7,7 +7,7 @@ use nearwire::{ANY_TAG, Channel, Error, Result, World};
 use crate::harness::*;
 
 /// Each size at which a message's course changes.
-const THRESHOLDS: [usize; 9] = [1, 8, 48, 1 << 10, 8 << 10, 16 << 10, 32 << 10, 256 << 10, 1 << 20];
+const THRESHOLDS: [usize; 9] = [1, 8, 56, 1 << 10, 8 << 10, 16 << 10, 32 << 10, 256 << 10, 1 << 20];
 const SEND_FORMS: usize = 6;
 const RECEIVE_FORMS: usize = 7;
 
@@ -101,9 +101,9 @@ fn a_long_stream_of_small_messages_wraps_every_counter() {
         let ((is_sender, other), mut random) = (pair(&world), fastrand::Rng::with_seed(2));
         let (mut number, mut buffer) = (0, [0; 3000]);
         while number < 1_500_000 {
-            let (tag, len) = (random.u32(..3), [0, 1, 4, 8, 8, 8, 16, 24, 48, 49, 3000]);
+            let (tag, len) = (random.u32(..3), [0, 1, 4, 8, 8, 8, 16, 24, 25, 56, 57, 3000]);
             let len = len[random.usize(..len.len())];
-            for _ in 0..random.usize(1..if len > 48 { 4 } else { 200 }) {
+            for _ in 0..random.usize(1..if len > 56 { 4 } else { 200 }) {
                 number += 1;
                 if is_sender {
                     other.send(tag, &contents(number, len))?;

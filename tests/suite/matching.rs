@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::harness::*;
 
-const SIZES: [usize; 10] = [0, 8, 8, 8, 48, 49, 8192, 8193, 40_000, 300_000];
+const SIZES: [usize; 10] = [0, 8, 8, 8, 56, 57, 8192, 8193, 40_000, 300_000];
 
 #[derive(Clone, Copy, Debug)]
 struct Message {

@@ -16,7 +16,7 @@ fn completed_sends_outlive_their_sender_however_it_ends() {
         let job = if ending == "drop" { job(2) } else { job(2).losing(1) };
         job.run(|world| {
             let (is_receiver, other) = pair(&world);
-            let (pid, sizes) = (swap_pids(&other), [0, 8, 8, 8, 48, 49, 8192, 3_000_000]);
+            let (pid, sizes) = (swap_pids(&other), [0, 8, 8, 8, 56, 57, 8192, 3_000_000]);
             if is_receiver {
                 eventually(|| os::has_ended(pid));
                 for (number, len) in sizes.into_iter().enumerate() {

@@ -15,27 +15,26 @@ use nearwire_benches::{Arena, WINDOW, ping_pong, window};
 use ring::{CREDIT, Consumer, Producer, Ring};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-type Ours<'a> = (Producer<&'a Ring>, Consumer<&'a Ring>);
+type Ours = (Producer, Consumer);
 type Theirs = (rtrb::Producer<u64>, rtrb::Consumer<u64>);
 
 #[inline(always)]
 fn push((producer, _): &mut Ours) {
-    while !producer.affords(1) {
-        producer.collect_credit(CREDIT);
+    while !producer.push_in_run(0, &[1; 8]) {
+        producer.collect_credit();
+        producer.open_run(CREDIT);
     }
-    producer.push(1, [0; 3], &[1; 8]);
 }
 
 #[inline(always)]
 fn pop((_, consumer): &mut Ours) {
-    loop {
-        if let Some(front) = consumer.front() {
-            let mut message = [0; 8];
-            front.copy_body(&mut message);
-            black_box((message, front.pop()));
-            return;
-        }
+    let mut message = [0; 8];
+    if !consumer.pop_in_run(0, &mut message) {
+        while consumer.front().is_none() {}
+        _ = consumer.pop(1, &mut message);
+        consumer.open_run();
     }
+    black_box(message);
 }
 
 #[inline(always)]
@@ -52,7 +51,7 @@ fn main() {
     let allowed = sched_getaffinity(None).unwrap();
     let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     assert!(cpus.len() >= 2, "this benchmark needs two CPUs");
-    let rings: Box<[Ring; 2]> = Box::default();
+    let rings: &[Ring; 2] = Box::leak(Box::default());
     let [(there, from_leader), (back, from_follower)] =
         [(); 2].map(|()| rtrb::RingBuffer::new(CREDIT.into()));
     let (barrier, agreed) = (Barrier::new(2), AtomicU64::new(0));
@@ -60,8 +59,9 @@ fn main() {
         let mut cpu = CpuSet::new();
         cpu.set(cpus[index]);
         sched_setaffinity(None, &cpu).unwrap();
-        let (leads, mut ours) =
-            (index == 0, (Producer::new(&rings[index]), Consumer::new(&rings[1 - index])));
+        let (leads, mut ours) = (index == 0, Ours::default());
+        ours.0.attach(&rings[index]);
+        ours.1.attach(&rings[1 - index]);
         // The next store cannot overtake the load, because a slice in between needs both sides.
         let agree = |time: f64| {
             if leads {

@@ -1,10 +1,13 @@
 //! The transport within a node: a ring each way for frames, and the sender's heap for their bytes.
 //!
-//! This file keeps the links; `frames` moves frames over them, and `direct` large messages.
+//! This file keeps the links; `outbound`, `inbound` and `lane` move frames over them, and `direct`
+//! large messages.
 
 mod card;
 mod direct;
-mod frames;
+mod inbound;
+mod lane;
+mod outbound;
 mod remote;
 mod segment;
 mod wire;
@@ -15,6 +18,8 @@ use std::time::Duration;
 
 pub use card::{Card, Details};
 pub use direct::{DirectCopy, Step};
+pub use inbound::{Front, Whole};
+pub use lane::{Lane, Sent};
 use remote::Remote;
 pub use remote::View;
 use segment::{Memory, Segment};
@@ -22,7 +27,6 @@ use segment::{Memory, Segment};
 use super::{Counters, Ending};
 use crate::config::LargeCopy;
 use crate::heap::{self, Heap};
-use crate::ring::{Consumer, Producer, Ring};
 use crate::sys::coarse_millis;
 use crate::sys::mapping::Mapped;
 use crate::sys::poller::Poller;
@@ -43,16 +47,12 @@ const TRIM_PERIOD: u64 = 1000;
 /// A heap this small is not worth waking up to trim.
 const UNTRIMMED_HEAP: usize = 512 << 10;
 
-/// All that a send touches.
-struct Outbound {
-    ring: Producer<Mapped<Ring>>,
-    bell: Mapped<Bell>,
-    link: usize,
-}
-
 struct Link {
-    outbound: Option<Outbound>,
-    inbound: Option<Consumer<Mapped<Ring>>>,
+    lane: Rc<Lane>,
+    /// Whether it is among the `open_lanes`.
+    is_lane_listed: bool,
+    /// Counts the frames that the engine takes.
+    frames: u8,
     remote: Rc<Remote>,
     /// Sends need not ask after the peer before this time.
     trusted_until: u64,
@@ -74,6 +74,9 @@ struct Tenant {
 pub struct Shm {
     links: Vec<Option<Link>>,
     tenants: Vec<Option<Tenant>>,
+    /// Links whose handles may be taking messages by themselves.
+    open_lanes: Vec<usize>,
+    no_lane: Rc<Lane>,
     /// Links that we have closed, and whose tenants are still there.
     closing: Vec<usize>,
     watcher: Watcher<Mapped<Bell>>,
@@ -100,6 +103,8 @@ impl Shm {
         Ok(Self {
             links: Vec::new(),
             tenants: Vec::new(),
+            open_lanes: Vec::new(),
+            no_lane: Rc::default(),
             closing: Vec::new(),
             watcher: Watcher::new(bell),
             heap: Heap::new(segment),
@@ -143,8 +148,9 @@ impl Shm {
         self.watcher.add(peer);
         self.tenants[peer] = Some(Tenant { life, has_died: false });
         self.links[peer] = Some(Link {
-            outbound: None,
-            inbound: None,
+            lane: Rc::default(),
+            is_lane_listed: false,
+            frames: 0,
             remote: Rc::new(Remote::new(file, waker, our_number, self.process)),
             trusted_until: 0,
             has_shown_life: false,
@@ -160,7 +166,9 @@ impl Shm {
     pub fn disconnect(&mut self, peer: usize) {
         // A peer that has gone cares for our answer only if it wants to reuse the link.
         let is_listening = self.reuses_links && !self.has_died(peer) || !self.has_gone(peer);
-        if let Some(Link { remote, .. }) = self.links[peer].take() {
+        if let Some(Link { lane, remote, .. }) = self.links[peer].take() {
+            lane.detach_outbound();
+            lane.inbound.detach();
             self.watcher.ignore(peer);
             remote.is_listening.set(is_listening);
             let failed = if std::thread::panicking() { status::FAILED } else { 0 };
@@ -187,6 +195,11 @@ impl Shm {
         }
     }
 
+    #[inline]
+    pub fn has_ended(&self, peer: usize) -> bool {
+        self.ending(peer).is_some()
+    }
+
     /// Frees what the peers of closed links were using, once they no longer can.
     pub fn evict_departed(&mut self) {
         for peer in std::mem::take(&mut self.closing) {
@@ -204,6 +217,46 @@ impl Shm {
     #[inline]
     pub fn take_active(&mut self, peers: &mut Vec<usize>) {
         self.watcher.take_listed(peers);
+    }
+
+    /// How many peers may have news. Unlike [`Self::take_active`], this leaves them listed.
+    #[inline]
+    pub fn list_active(&mut self) -> usize {
+        self.watcher.answer();
+        self.watcher.listed().len()
+    }
+
+    #[inline]
+    pub fn active(&self, index: usize) -> usize {
+        self.watcher.listed()[index]
+    }
+
+    /// For the handles of `peer`, which may be any number.
+    #[inline]
+    pub fn lane(&self, peer: usize) -> Rc<Lane> {
+        self.links
+            .get(peer)
+            .and_then(Option::as_ref)
+            .map_or(&self.no_lane, |link| &link.lane)
+            .clone()
+    }
+
+    /// Tells the peer of a frame or of credit.
+    #[inline]
+    pub fn notify(&self, peer: usize) {
+        self.links[peer].iter().for_each(|link| link.remote.notify());
+    }
+
+    /// Called once in many frames.
+    #[inline(never)]
+    fn note_busy(&mut self, peer: usize) {
+        if let Some(link) = &mut self.links[peer] {
+            link.has_shown_life = true;
+            if link.can_watch {
+                self.watcher.watch(peer);
+            }
+        }
+        self.upkeep();
     }
 
     pub fn revisit(&mut self, peer: usize) {
@@ -255,7 +308,8 @@ impl Shm {
                 self.watcher.list(peer);
             }
             if let Some(link) = &mut self.links[peer] {
-                (link.trusted_until, link.has_shown_life, link.outbound) = (0, false, None);
+                (link.trusted_until, link.has_shown_life) = (0, false);
+                link.lane.detach_outbound();
             }
         }
     }

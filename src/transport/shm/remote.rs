@@ -1,28 +1,29 @@
 //! A peer's segment, seen from here.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::hash_map::Entry;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::Outbound;
+use super::Lane;
 use super::segment::{self, Address, Header, MAX_BLOCKS};
+use super::wire::Freight;
 use crate::heap::Receipt;
-use crate::ring::Producer;
 use crate::sys::mapping::{MemoryFile, Span};
 use crate::sys::poller::wake;
 use crate::sys::process::ThisProcess;
 use crate::transport::Fault;
 use crate::wake::status;
 
+const OUTSIDE: &str = "an address outside its heap";
+
 /// Shared by the link and the messages held in place. The last to go tells the peer.
 pub struct Remote {
     file: MemoryFile,
     waker: OwnedFd,
     /// The peer's number for its link to us.
-    pub link: usize,
+    link: usize,
     header: OnceCell<Header>,
     extents: RefCell<FxHashMap<Address, Span>>,
     announced: Cell<u8>,
@@ -51,12 +52,14 @@ impl Remote {
         Ok(self.header.get_or_init(|| header))
     }
 
-    pub(super) fn open_ring(&self) -> Result<Outbound, Fault> {
-        let bell = self.header()?.bell.clone();
+    #[cold]
+    pub(super) fn open_ring(&self, lane: &Lane) -> Result<(), Fault> {
+        let bell = &self.header()?.bell;
         let ring = segment::map_ring(&self.file, self.link)?;
-        let ring = ring.ok_or(Fault::broken("a segment with no ring"))?;
+        lane.outbound.attach(ring.ok_or(Fault::broken("a segment with no ring"))?);
+        lane.is_watched.attach(bell, |bell| bell.watch_flag(self.link));
         self.announce(status::OPENED);
-        Ok(Outbound { ring: Producer::new(ring), bell, link: self.link })
+        Ok(())
     }
 
     /// Call after publishing a frame or returning credit. Opening either ring maps the header.
@@ -67,7 +70,7 @@ impl Remote {
         }
     }
 
-    pub fn wake(&self) {
+    fn wake(&self) {
         wake(&self.waker);
     }
 
@@ -90,34 +93,63 @@ impl Remote {
         }
     }
 
+    /// Shows `look` the extent that holds `address`, and how far into it that is.
+    #[inline(always)]
+    fn in_extent<T>(
+        &self,
+        address: Address,
+        look: impl FnOnce(&Span, usize) -> Option<T>,
+    ) -> Result<T, Fault> {
+        let (start, within) = address.split();
+        if !self.extents.borrow().contains_key(&start) {
+            self.map_extent(start)?;
+        }
+        look(&self.extents.borrow()[&start], within).ok_or(Fault::broken(OUTSIDE))
+    }
+
+    #[cold]
+    fn map_extent(&self, start: Address) -> Result<(), Fault> {
+        let extent = self.file.map(start.offset(), start.extent_len())?;
+        self.extents.borrow_mut().insert(start, extent.ok_or(Fault::broken(OUTSIDE))?);
+        Ok(())
+    }
+
     /// The `len` bytes at `address` in the peer's heap.
     #[inline]
     pub fn span(&self, address: Address, len: usize) -> Result<Span, Fault> {
-        let outside = || Fault::broken("an address outside its heap");
-        let (start, within) = address.split();
-        let mut extents = self.extents.borrow_mut();
-        let extent = match extents.entry(start) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                new.insert(self.file.map(start.offset(), start.extent_len())?.ok_or_else(outside)?)
-            }
-        };
-        extent.part(within, len).ok_or_else(outside)
+        self.in_extent(address, |extent, within| extent.part(within, len))
     }
 
     /// The bytes of a block that the peer is lending us.
-    #[inline]
-    pub fn view(
-        self: &Rc<Self>,
-        address: Address,
-        len: usize,
-        receipt: Receipt,
-    ) -> Result<View, Fault> {
-        if receipt.id as usize >= MAX_BLOCKS || !address.0.is_multiple_of(64) {
-            return Err(Fault::broken("a block that cannot exist"));
-        }
-        Ok(View { span: self.span(address, len)?, receipt, remote: self.clone() })
+    #[inline(always)]
+    pub(super) fn view(self: &Rc<Self>, block: Freight) -> Result<View, Fault> {
+        let receipt = checked_receipt(block)?;
+        Ok(View { span: self.span(block.address, block.len)?, receipt, remote: self.clone() })
     }
+
+    /// Shows `read` the bytes of a block that the peer is lending us, and gives it back.
+    #[inline(always)]
+    pub(super) fn read(&self, block: Freight, read: impl FnOnce(&[u8])) -> Result<(), Fault> {
+        let receipt = checked_receipt(block)?;
+        self.in_extent(block.address, |extent, within| {
+            extent.published_part(within, block.len).map(read)
+        })?;
+        self.sign(receipt);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn sign(&self, receipt: Receipt) {
+        self.header.get().inspect(|header| receipt.sign(&*header.receipts));
+    }
+}
+
+#[inline(always)]
+fn checked_receipt(block: Freight) -> Result<Receipt, Fault> {
+    let can_exist = (block.receipt.id as usize) < MAX_BLOCKS
+        && block.address.0 != 0
+        && block.address.0.is_multiple_of(64);
+    if can_exist { Ok(block.receipt) } else { Err(Fault::broken("a block that cannot exist")) }
 }
 
 impl Drop for Remote {
@@ -147,8 +179,8 @@ impl Drop for View {
     fn drop(&mut self) {
         if self.remote.process.has_forked() {
             std::mem::forget(self.remote.clone());
-        } else if let Some(header) = self.remote.header.get() {
-            self.receipt.sign(&*header.receipts);
+        } else {
+            self.remote.sign(self.receipt);
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Frames as ring entries.
 //!
-//! The head is `[kind, context, tag]`. A message of up to [`INLINE`] bytes has its length above its
-//! kind and its bytes in the body. Any other body is three fields, then the address, length and
-//! receipt of a heap block if one goes with the frame.
+//! From the top, a head has a tag (32 bits), a context (21), a kind (7) and the ring's four. A
+//! message of up to [`INLINE`] bytes has its length for a kind and its bytes in the body. Any other
+//! body is the frame's cost; the address, length and receipt of a heap block, or zeroes; and three
+//! fields that depend on the kind.
 
 use super::Block;
 use super::segment::Address;
@@ -10,33 +11,70 @@ use crate::heap::Receipt;
 use crate::ring::{Head, Words};
 use crate::transport::{Frame, INLINE, Label, Place, Way};
 
-const INLINE_MESSAGE: u32 = 0;
-const MESSAGE: u32 = 1;
-const OFFER_STREAMED: u32 = 2;
-const OFFER_ON_ACCEPT: u32 = 3;
-const OFFER_DIRECT: u32 = 4;
-const ACCEPT: u32 = 5;
-const SHARE: u32 = 6;
-const TAKEN: u32 = 7;
-const DATA: u32 = 8;
-const GIVEN: u32 = 9;
-const WITHDRAW: u32 = 10;
+const MESSAGE: u8 = 64;
+const OFFER_STREAMED: u8 = 65;
+const OFFER_ON_ACCEPT: u8 = 66;
+const OFFER_DIRECT: u8 = 67;
+const ACCEPT: u8 = 68;
+const SHARE: u8 = 69;
+const TAKEN: u8 = 70;
+const DATA: u8 = 71;
+const GIVEN: u8 = 72;
+const WITHDRAW: u8 = 73;
+const _: () = assert!(INLINE < MESSAGE as usize);
 
-#[inline]
+#[inline(always)]
+fn head(kind: u8, label: Label) -> Head {
+    u64::from(label.tag) << 32 | u64::from(label.context << 11) | u64::from(kind) << 4
+}
+
+#[inline(always)]
+fn kind(head: Head) -> u8 {
+    (head >> 4) as u8 % 128
+}
+
+#[inline(always)]
+pub fn label(head: Head) -> Label {
+    Label { context: head as u32 >> 11, tag: (head >> 32) as u32 }
+}
+
+#[inline(always)]
 pub fn inline_head(label: Label, len: usize) -> Head {
-    [INLINE_MESSAGE | (len as u32) << 8, label.context, label.tag]
+    head(len as u8, label)
 }
 
-/// The label and length of an inline message. `None` for any other entry.
-#[inline]
-pub fn inline_message([kind, context, tag]: Head) -> Option<(Label, usize)> {
-    // Any other kind lands in the top byte, and so fails the comparison too.
-    let len = (kind ^ INLINE_MESSAGE).rotate_right(8) as usize;
-    (len <= INLINE).then_some((Label { context, tag }, len))
+/// The length of an inline message. `None` for any other entry.
+#[inline(always)]
+pub fn inline_len(head: Head) -> Option<usize> {
+    Some(kind(head).into()).filter(|&len| len <= INLINE)
 }
 
-#[inline]
-pub fn encode(frame: Frame, block: Option<(&Block, usize)>) -> (Head, Words) {
+/// Whether the entry is a whole message in a block.
+#[inline(always)]
+pub fn is_block_message(head: Head) -> bool {
+    kind(head) == MESSAGE
+}
+
+/// What any frame but an inline message has, whatever its kind.
+#[derive(Clone, Copy)]
+pub struct Freight {
+    pub cost: u16,
+    /// Zero if no block goes with the frame.
+    pub address: Address,
+    pub len: usize,
+    pub receipt: Receipt,
+}
+
+impl Freight {
+    #[inline(always)]
+    pub fn of([cost, address, len, receipt, ..]: Words) -> Self {
+        let receipt = Receipt { id: receipt as u32, generation: (receipt >> 32) as u8 };
+        Self { cost: cost as u16, address: Address(address), len: len as usize, receipt }
+    }
+}
+
+#[inline(always)]
+pub fn encode(frame: Frame, cost: u16, block: Option<(&Block, usize)>) -> (Head, Words) {
     let none = Label { context: 0, tag: 0 };
     let (kind, label, [a, b, c]) = match frame {
         Frame::Message(label) => (MESSAGE, label, [0; 3]),
@@ -56,19 +94,15 @@ pub fn encode(frame: Frame, block: Option<(&Block, usize)>) -> (Head, Words) {
         let Receipt { id, generation } = block.receipt();
         [block.memory.address.0, len as u64, u64::from(generation) << 32 | u64::from(id)]
     });
-    ([kind, label.context, label.tag], [a, b, c, address, len, receipt])
+    (head(kind, label), [cost.into(), address, len, receipt, a, b, c])
 }
 
-pub type BlockReference = (Address, usize, Receipt);
-
 /// `None` if the entry is not a frame.
-#[inline]
-pub fn decode(head: Head, words: Words) -> Option<(Frame, Option<BlockReference>)> {
-    let [kind, context, tag] = head;
-    let [id, size, place, address, len, receipt] = words;
-    let (label, size, place) = (Label { context, tag }, size as usize, Place(place));
+#[inline(always)]
+pub fn decode(head: Head, [.., id, size, place]: Words) -> Option<Frame> {
+    let (label, size, place) = (label(head), size as usize, Place(place));
     let offer = |way| Frame::Offer { label, id, len: size, way };
-    let frame = match kind {
+    Some(match kind(head) {
         MESSAGE => Frame::Message(label),
         OFFER_STREAMED => offer(Way::Streamed),
         OFFER_ON_ACCEPT => offer(Way::OnAccept),
@@ -80,7 +114,5 @@ pub fn decode(head: Head, words: Words) -> Option<(Frame, Option<BlockReference>
         GIVEN => Frame::Given(id),
         WITHDRAW => Frame::Withdraw(id),
         _ => return None,
-    };
-    let receipt = Receipt { id: receipt as u32, generation: (receipt >> 32) as u8 };
-    Some((frame, (address != 0).then_some((Address(address), len as usize, receipt))))
+    })
 }

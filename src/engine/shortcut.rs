@@ -1,0 +1,131 @@
+//! Whole messages that go straight from a ring to their receive, and never become engine state.
+//!
+//! Each shortcut either gives the result that the long way would, or changes nothing.
+
+use super::{ANY_SOURCE, Engine, Envelope};
+use crate::sys::pause;
+use crate::transport::Payload;
+use crate::transport::shm::{Front, Whole};
+use crate::{Deadline, Status};
+
+/// With more links than this to poll, a full pass is due, which forgets the idle ones.
+const MOST_POLLED: usize = 16;
+
+impl Engine {
+    /// Whether nothing else would move if we made progress, so that a wait can poll just one thing.
+    #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        self.unfinished == 0
+            && self.incoming.is_empty()
+            && self.backlog.is_empty()
+            && self.stalled.is_empty()
+    }
+
+    /// The frame that comes next from the pattern's source, and who that is.
+    #[inline(always)]
+    fn next_in_line(&mut self, pattern: Envelope) -> (usize, Front) {
+        if pattern.source() != ANY_SOURCE {
+            return (pattern.source(), self.shm.front(pattern.source()));
+        }
+        let count = self.shm.list_active();
+        if count > MOST_POLLED {
+            return (0, Front::Other);
+        }
+        for _ in 0..count {
+            // In turn, so that a flood from one peer starves no other.
+            self.turn = if self.turn + 1 < count { self.turn + 1 } else { 0 };
+            let peer = self.shm.active(self.turn);
+            match self.shm.front(peer) {
+                Front::Empty => {}
+                front => return (peer, front),
+            }
+        }
+        (0, Front::Empty)
+    }
+
+    /// The message that a new receive would get, if it is whole and comes within `polls` more looks.
+    #[inline(always)]
+    fn find_in_rings(&mut self, pattern: Envelope, polls: u32) -> Option<(usize, Whole)> {
+        if self.unmatched.find(pattern).is_some() {
+            return None;
+        }
+        let mut poll = 0;
+        loop {
+            match self.next_in_line(pattern) {
+                (peer, Front::Message(message)) if pattern.admits(message.label) => {
+                    return Some((peer, message));
+                }
+                (_, Front::Empty) if poll < polls => pause(poll),
+                _ => return None,
+            }
+            poll += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn await_in_rings(&mut self, pattern: Envelope, deadline: Deadline) -> Option<(usize, Whole)> {
+        let polls = if matches!(deadline, Deadline::Now) { 0 } else { self.pace.spins() };
+        if self.is_quiet() { self.find_in_rings(pattern, polls) } else { None }
+    }
+
+    #[inline(always)]
+    fn copy_found(&mut self, (peer, message): (usize, Whole), buffer: &mut [u8]) -> Option<Status> {
+        self.shm.copy_front(peer, message, buffer.get_mut(..message.len)?)?;
+        // A pass or a new request closes the lane again, and only those can end the quiet.
+        if message.len == buffer.len() && self.is_quiet() && self.peers[peer].unmatched == 0 {
+            self.shm.open_inbound_lane(peer);
+        }
+        Some(Status { source: peer, tag: message.label.tag, len: message.len })
+    }
+
+    /// For a blocking receive.
+    #[inline(always)]
+    pub(super) fn copy_soon(
+        &mut self,
+        pattern: Envelope,
+        buffer: &mut [u8],
+        deadline: Deadline,
+    ) -> Option<Status> {
+        let found = self.await_in_rings(pattern, deadline)?;
+        self.copy_found(found, buffer)
+    }
+
+    /// For a blocking receive in place, of elements of the given size.
+    #[inline(always)]
+    pub(super) fn view_soon(
+        &mut self,
+        pattern: Envelope,
+        element: usize,
+        deadline: Deadline,
+    ) -> Option<(Status, Payload)> {
+        let (peer, message) = self.await_in_rings(pattern, deadline)?;
+        if !message.len.is_multiple_of(element) {
+            return None;
+        }
+        let status = Status { source: peer, tag: message.label.tag, len: message.len };
+        Some((status, self.shm.view_front(peer, message).ok()?))
+    }
+
+    /// For a nonblocking receive whose message is already there.
+    #[inline]
+    pub fn copy_now(&mut self, pattern: Envelope, buffer: &mut [u8]) -> Option<Status> {
+        if !self.posted.is_empty() || !self.stalled.is_empty() {
+            return None;
+        }
+        let found = self.find_in_rings(pattern, 0)?;
+        self.copy_found(found, buffer)
+    }
+
+    /// For a message at the front of the peer's ring that fits a posted receive's buffer.
+    #[inline(always)]
+    pub(super) fn copy_to_posted(&mut self, peer: usize, message: Whole) -> Option<()> {
+        let envelope = Envelope::new(peer, message.label);
+        let (place, id) = self.posted.find_recent(envelope)?;
+        let request = &mut self.requests[id];
+        let region = request.buffer.region().filter(|region| region.len() >= message.len)?;
+        self.shm.copy_front(peer, message, region.get_mut(0..message.len))?;
+        self.posted.remove_recent(place);
+        self.finish(id, Ok(Status::of(envelope, message.len)));
+        Some(())
+    }
+}

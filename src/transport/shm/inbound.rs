@@ -1,0 +1,150 @@
+//! Receiving frames.
+
+use super::wire::{self, Freight};
+use super::{Link, Shm, segment};
+use crate::ring::BODY;
+use crate::sys::copy;
+use crate::transport::{Fault, Frame, INLINE, Inline, Label, Payload};
+use crate::wake::status;
+
+/// A link counts as busy after this many frames, or when credit moves.
+const FRAMES_PER_NOTE: u8 = 32;
+
+/// What is at the front of a peer's ring.
+pub enum Front {
+    Empty,
+    Message(Whole),
+    /// Something that only [`Shm::receive`] can deal with.
+    Other,
+}
+
+/// A whole message that is still in the ring.
+#[derive(Clone, Copy)]
+pub struct Whole {
+    pub label: Label,
+    pub len: usize,
+    block: Option<Freight>,
+}
+
+impl Shm {
+    #[inline(always)]
+    fn receiving_link(&self, peer: usize) -> Option<&Link> {
+        self.links[peer].as_ref().filter(|link| link.lane.inbound.is_attached())
+    }
+
+    #[inline(always)]
+    pub fn front(&self, peer: usize) -> Front {
+        let Some(Link { lane, .. }) = self.receiving_link(peer) else { return Front::Other };
+        let Some(head) = lane.inbound.front() else { return Front::Empty };
+        let label = wire::label(head);
+        if let Some(len) = wire::inline_len(head) {
+            Front::Message(Whole { label, len, block: None })
+        } else if wire::is_block_message(head) {
+            let freight = Freight::of(lane.inbound.words());
+            Front::Message(Whole { label, len: freight.len, block: Some(freight) })
+        } else {
+            Front::Other
+        }
+    }
+
+    /// Takes the message that [`Self::front`] found, into a buffer of its length. On `None`,
+    /// [`Self::receive`] will say what is wrong.
+    #[inline(always)]
+    pub fn copy_front(&mut self, peer: usize, message: Whole, buffer: &mut [u8]) -> Option<()> {
+        match message.block {
+            None => self.pop(peer, 1, buffer),
+            Some(freight) => {
+                self.receiving_link(peer)?
+                    .remote
+                    .read(freight, |bytes| copy(buffer, bytes))
+                    .ok()?;
+                self.pop(peer, freight.cost, &mut [0; BODY]);
+            }
+        }
+        Some(())
+    }
+
+    /// Takes the message that [`Self::front`] found, where it lies.
+    #[inline(always)]
+    pub fn view_front(&mut self, peer: usize, message: Whole) -> Result<Payload, Fault> {
+        let Some(freight) = message.block else {
+            let mut inline = Inline([0; INLINE]);
+            self.pop(peer, 1, &mut inline.0[..message.len]);
+            return Ok(Payload::Inline(inline, message.len as u8));
+        };
+        self.take_freight(peer, freight)
+    }
+
+    #[inline(always)]
+    fn take_freight(&mut self, peer: usize, freight: Freight) -> Result<Payload, Fault> {
+        let payload = match self.receiving_link(peer) {
+            Some(link) if freight.address.0 != 0 => Payload::Shared(link.remote.view(freight)?),
+            _ if freight.len == 0 => Payload::Inline(Inline([0; INLINE]), 0),
+            _ => return Err(Fault::broken("bytes with no address")),
+        };
+        self.pop(peer, freight.cost, &mut [0; BODY]);
+        Ok(payload)
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, peer: usize, cost: u16, body: &mut [u8]) {
+        let Some(link) = &mut self.links[peer] else { return };
+        link.frames = link.frames.wrapping_add(1);
+        if link.lane.inbound.pop(cost, body) {
+            link.remote.notify();
+        } else if link.frames % FRAMES_PER_NOTE != 0 {
+            return;
+        }
+        self.note_busy(peer);
+    }
+
+    /// The peer's next frame. [`Fault::Ended`] comes only after its last.
+    #[inline]
+    pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Payload)>, Fault> {
+        // Read before the ring, so that an empty ring then means that nothing is left.
+        let ending = self.ending(peer);
+        let Some(Link { lane, remote, counters, .. }) = &mut self.links[peer] else {
+            return Ok(None);
+        };
+        if !lane.inbound.is_attached() && self.watcher.status(peer) & status::OPENED != 0 {
+            remote.header()?;
+            let ring = segment::map_ring(&self.heap.store.file, peer)?;
+            lane.inbound.attach(ring.expect("our own segment has its rings"));
+        }
+        let Some(head) = lane.inbound.is_attached().then(|| lane.inbound.front()).flatten() else {
+            return ending.map_or(Ok(None), |ending| Err(Fault::Ended(ending)));
+        };
+        if let Some(len) = wire::inline_len(head) {
+            let message = Whole { label: wire::label(head), len, block: None };
+            return Ok(Some((Frame::Message(message.label), self.view_front(peer, message)?)));
+        }
+        let words = lane.inbound.words();
+        let frame = wire::decode(head, words).ok_or(Fault::broken("an unknown kind of frame"))?;
+        let freight = Freight::of(words);
+        if let Frame::Data(..) = frame {
+            counters.pipelined = counters.pipelined.wrapping_add(freight.len as u64);
+        }
+        Ok(Some((frame, self.take_freight(peer, freight)?)))
+    }
+
+    /// Lets the handles take the peer's small messages, until [`Self::close_inbound_lanes`].
+    #[inline]
+    pub fn open_inbound_lane(&mut self, peer: usize) {
+        if let Some(link) = &mut self.links[peer] {
+            link.lane.inbound.open_run();
+            if !std::mem::replace(&mut link.is_lane_listed, true) {
+                self.open_lanes.push(peer);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn close_inbound_lanes(&mut self) {
+        while let Some(peer) = self.open_lanes.pop() {
+            if let Some(link) = &mut self.links[peer] {
+                link.lane.inbound.close_run();
+                link.is_lane_listed = false;
+            }
+        }
+    }
+}
