@@ -48,14 +48,17 @@ impl Receipt {
     }
 }
 
-pub struct Block<M> {
+/// Boxed, because moving a wider value can stall until the message's own stores have left the core.
+pub type Block<M> = Box<BlockState<M>>;
+
+pub struct BlockState<M> {
     pub memory: M,
     backed: usize,
     class: u8,
     last_receipt: Receipt,
 }
 
-impl<M> Block<M> {
+impl<M> BlockState<M> {
     /// The receipt that will end the block's next loan.
     pub fn receipt(&self) -> Receipt {
         Receipt { generation: self.last_receipt.generation.wrapping_add(1), ..self.last_receipt }
@@ -113,7 +116,7 @@ impl<S: Store> Heap<S> {
                 let memory = self.store.carve(self.blocks, 1 << index)?;
                 let last_receipt = Receipt { id: self.blocks, generation: 0 };
                 self.blocks += 1;
-                Block { memory, backed: 0, class: index as u8, last_receipt }
+                Box::new(BlockState { memory, backed: 0, class: index as u8, last_receipt })
             }
         };
         class.unused = class.unused.min(class.free.len());
@@ -141,7 +144,7 @@ impl<S: Store> Heap<S> {
         self.free(block);
     }
 
-    /// Keeps a block whose [`Block::receipt`] went to `link`, until that is signed.
+    /// Keeps a block whose [`BlockState::receipt`] went to `link`, until that is signed.
     #[inline]
     pub fn lend(&mut self, link: usize, block: Block<S::Memory>) {
         self.classes[usize::from(block.class)].lent.push((link, block));

@@ -101,10 +101,12 @@ impl Remote {
         look: impl FnOnce(&Span, usize) -> Option<T>,
     ) -> Result<T, Fault> {
         let (start, within) = address.split();
-        if !self.extents.borrow().contains_key(&start) {
+        loop {
+            if let Some(extent) = self.extents.borrow().get(&start) {
+                return look(extent, within).ok_or(Fault::broken(OUTSIDE));
+            }
             self.map_extent(start)?;
         }
-        look(&self.extents.borrow()[&start], within).ok_or(Fault::broken(OUTSIDE))
     }
 
     #[cold]
