@@ -40,6 +40,9 @@ fn either_side_may_lose_kernel_copy_or_membarrier_at_any_time() {
 /// With the same layout and pid in both, a copy from the wrong process would succeed.
 #[test]
 fn ranks_with_equal_pids_and_no_dev_shm_get_each_others_bytes() {
+    if !run(std::process::Command::new("unshare").args(["-Urmpf", "true"])).status.success() {
+        return eprintln!("skipped: this machine does not let us make namespaces");
+    }
     let script = r#"exec unshare -Urmpf sh -c 'mount -t tmpfs -o ro none /dev/shm && exec setarch -R "$@"' sh "$@""#;
     job(2).set("LARGE_COPY", "kernel").through(script).run(|world| {
         let (_, other) = pair(&world);

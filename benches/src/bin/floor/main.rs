@@ -243,10 +243,12 @@ fn acknowledge(channel: &Channel, leads: bool) {
         .unwrap();
 }
 
+type Buffers<B> = (B, B);
+
 /// A send from the first of two buffers, and a receive into the second.
 fn touched<B: std::ops::DerefMut<Target = [u8]>>(
     channel: &Channel,
-) -> (impl Fn(&mut (B, B)) + Copy, impl Fn(&mut (B, B)) + Copy) {
+) -> (impl Fn(&mut Buffers<B>) + Copy, impl Fn(&mut Buffers<B>) + Copy) {
     let send = |(outgoing, _): &mut (B, B)| {
         produce(outgoing);
         channel.send(DATA, &outgoing[..]).unwrap();
