@@ -78,3 +78,8 @@ pub use receiver::Receiver;
 pub use request::{Request, wait_any, wait_any_deadline};
 pub use scope::Scope;
 pub use transport::{Counters, Transport};
+
+/// Has `cargo test` run the manual's examples.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"))]
+struct Manual;

@@ -19,7 +19,8 @@ use crate::{Channel, Config, Deadline, Receiver, Result};
 /// let listener = nearwire::listen(&address)?;
 /// let client = std::thread::spawn(move || nearwire::connect(&address)?.send(1, &42u64));
 /// assert_eq!(listener.accept()?.recv::<u64>(1)?[0], 42);
-/// # client.join().unwrap()
+/// client.join().unwrap()?;
+/// # Ok::<(), nearwire::Error>(())
 /// ```
 pub fn listen(address: &str) -> Result<Listener> {
     Config::from_env()?.listen(address)
