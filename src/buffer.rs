@@ -23,7 +23,7 @@ impl<T: Pod> Slice<T> {
     #[inline]
     fn new(endpoint: &Endpoint, len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(element_size::<T>()?);
-        let block = Some(endpoint.engine()?.shm.allocate(bytes)?);
+        let block = Some(endpoint.engine()?.links.shm.allocate(bytes)?);
         Ok(Self { block, bytes, element: PhantomData })
     }
 
@@ -59,7 +59,7 @@ impl<T: Pod> Buffer<T> {
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         if let (Some(block), Ok(mut engine)) = (self.slice.block.take(), self.endpoint.engine()) {
-            engine.shm.discard(block);
+            engine.links.shm.discard(block);
         }
     }
 }
@@ -113,7 +113,7 @@ impl<T: Pod> Loan<T> {
         engine.wait_for_room(peer, self.slice.bytes, deadline)?;
         let block = self.slice.block.take().expect("a loan is sent once");
         engine.send_block(peer, label, block, self.slice.bytes);
-        Ok(())
+        engine.wait_for_flush(peer, deadline)
     }
 }
 
@@ -123,7 +123,7 @@ impl<T> Drop for Loan<T> {
         if let Some(block) = self.slice.block.take()
             && let Ok(mut engine) = self.channel.endpoint.engine()
         {
-            engine.shm.free(block);
+            engine.links.shm.free(block);
         }
     }
 }

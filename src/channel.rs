@@ -35,14 +35,14 @@ impl Channel {
         self.source
     }
 
-    /// What carries this channel's messages.
+    /// What carries this channel's messages. Before its first send, what will be tried first.
     pub fn transport(&self) -> Transport {
-        Transport::SharedMemory
+        self.endpoint.engine_even_if_forked().links.transport(self.peer())
     }
 
-    /// How this end has moved large messages to and from the peer, while that is connected.
+    /// What this end has sent to the peer, by which protocol, and what that took.
     pub fn counters(&self) -> Counters {
-        self.endpoint.engine_even_if_forked().shm.counters(self.peer()).unwrap_or_default()
+        self.endpoint.engine_even_if_forked().links.counters(self.peer())
     }
 
     #[inline]
@@ -118,7 +118,7 @@ impl Channel {
     fn send_by_lane(&self, label: Label, bytes: &[u8]) -> bool {
         #[cold]
         fn notify(channel: &Channel) {
-            channel.endpoint.engine_even_if_forked().shm.notify(channel.peer());
+            channel.endpoint.engine_even_if_forked().links.notify(channel.peer());
         }
         let sent = if self.endpoint.has_forked() { Sent::No } else { self.lane.send(label, bytes) };
         if sent == Sent::Unannounced {
@@ -209,7 +209,7 @@ impl Channel {
             let receive = engine.start_receive(pattern, buffer, Target::Buffer, deadline, None);
             let send =
                 engine.start_send(self.peer(), label, lease.read(bytes), Mode::Exchange, None);
-            engine.complete_both(send, receive, deadline)
+            engine.complete_both(send, receive, pattern, deadline)
         })
     }
 

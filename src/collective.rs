@@ -4,13 +4,19 @@
 //! that it would have sent. So a rank that waits for a dead one only indirectly gets its error too,
 //! while one that dies after doing its part fails nobody.
 
-use crate::{ANY_TAG, Deadline, Error, Peer, Result, Tag, World};
+use bytemuck::Pod;
+
+use crate::group::GATHERING;
+use crate::{ANY_TAG, Channel, Deadline, Error, Peer, Result, Tag, World};
 
 const STEP: Tag = 0;
 const FAILURE: Tag = 1;
 
-/// The rank to blame, and whether it closed cleanly.
+/// The rank to blame, and how it ended.
 type Blame = [u64; 2];
+const DIED: u64 = 0;
+const CLOSED: u64 = 1;
+const LOST: u64 = 2;
 
 impl World {
     /// Returns once every rank has called it. After one failure, every later call fails.
@@ -36,12 +42,31 @@ impl World {
         Ok(())
     }
 
+    /// Every rank's value, by rank. After round k, a rank has those of the 2^k from itself on.
+    pub(crate) fn allgather<T: Pod>(&self, own: T) -> Result<Vec<T>> {
+        let (rank, size) = (self.rank(), self.size());
+        let mut values = vec![own; size];
+        for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < size) {
+            let (known, rest) = values.split_at_mut(distance);
+            let count = distance.min(rest.len());
+            let [to, from] = [size - distance, distance]
+                .map(|shift| self.receiver(GATHERING, (rank + shift) % size));
+            Channel(to).sendrecv(STEP, &known[..count], &from, STEP, &mut rest[..count])?;
+        }
+        values.rotate_right(rank);
+        Ok(values)
+    }
+
     #[inline]
     fn hear_from(&self, rank: usize, deadline: Deadline) -> Result<()> {
         let mut blame = Blame::default();
-        match self.collective_channel(rank).recv_into_deadline(ANY_TAG, &mut blame, deadline)?.tag {
-            STEP => Ok(()),
-            _ => Err(Error::Closed { peer: Peer::Rank(blame[0] as usize), clean: blame[1] != 0 }),
+        let status =
+            self.collective_channel(rank).recv_into_deadline(ANY_TAG, &mut blame, deadline)?;
+        let peer = Peer::Rank(blame[0] as usize);
+        match (status.tag, blame[1]) {
+            (STEP, _) => Ok(()),
+            (_, LOST) => Err(Error::PeerLost { peer }),
+            (_, how) => Err(Error::Closed { peer, clean: how != DIED }),
         }
     }
 
@@ -49,15 +74,19 @@ impl World {
     fn root_cause(&self, rank: usize) -> Option<Error> {
         let error =
             std::iter::repeat_with(|| self.hear_from(rank, Deadline::Now)).find_map(Result::err);
-        error.filter(|error| matches!(error, Error::Closed { .. }))
+        error.filter(|error| matches!(error, Error::Closed { .. } | Error::PeerLost { .. }))
     }
 
     #[cold]
     fn spread(&self, error: &Error) {
         self.collective_failure().get_or_init(|| error.clone());
         let blame: Blame = match *error {
-            Error::Closed { peer: Peer::Rank(rank), clean } => [rank as u64, clean.into()],
-            _ => [self.rank() as u64, true.into()],
+            Error::Closed { peer: Peer::Rank(rank), clean } => {
+                [rank as u64, if clean { CLOSED } else { DIED }]
+            }
+            Error::PeerLost { peer: Peer::Rank(rank) }
+            | Error::Unreachable { peer: Peer::Rank(rank), .. } => [rank as u64, LOST],
+            _ => [self.rank() as u64, CLOSED],
         };
         for rank in (0..self.size()).filter(|&rank| rank != self.rank()) {
             let channel = self.collective_channel(rank);

@@ -33,7 +33,11 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(engine: Engine) -> Self {
-        Self { process: engine.shm.process(), connection: None, shared: Rc::new(engine.into()) }
+        Self {
+            process: engine.links.shm.process(),
+            connection: None,
+            shared: Rc::new(engine.into()),
+        }
     }
 
     /// The first handle of a new connection.

@@ -1,6 +1,7 @@
 //! What can go wrong, and what to do about it.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::{Status, Tag};
@@ -21,6 +22,13 @@ pub enum Peer {
         /// Its process id, in its own namespace.
         pid: u64,
     },
+    /// As `Connection`, over the network.
+    Remote {
+        /// As in [`Channel::peer`](crate::Channel::peer) and [`Status::source`].
+        number: usize,
+        /// Where its connection comes from.
+        host: IpAddr,
+    },
     /// Whichever peer sends first.
     Any,
 }
@@ -30,6 +38,7 @@ impl fmt::Display for Peer {
         match self {
             Self::Rank(rank) => write!(f, "rank {rank}"),
             Self::Connection { number, pid } => write!(f, "connection {number} (pid {pid})"),
+            Self::Remote { number, host } => write!(f, "connection {number} (at {host})"),
             Self::Any => f.write_str("any peer"),
         }
     }
@@ -49,9 +58,17 @@ pub enum Error {
     })]
     Closed { peer: Peer, clean: bool },
 
-    /// The peer went away in the middle of a message, which is not delivered.
-    #[error("{peer} went away in the middle of a message; see its output")]
+    /// The peer is gone, and messages that were on their way may be too. A local peer gives this only
+    /// in the middle of a message; a remote one whenever it ends without closing.
+    #[error(
+        "{peer} was lost, with any messages on their way: it crashed or was killed, or its host or \
+         the network stopped answering; see its output"
+    )]
     PeerLost { peer: Peer },
+
+    /// No transport leads to the peer, or the only one allowed has failed.
+    #[error("cannot reach {peer}: {reason}")]
+    Unreachable { peer: Peer, reason: String },
 
     /// The deadline passed. If `withdrawn`, no message was sent or consumed, and the call can be
     /// repeated. If not, it was a `sendrecv` whose send is complete.
@@ -173,7 +190,7 @@ impl fmt::Debug for Error {
     }
 }
 
-struct RankList<'a>(&'a [usize]);
+pub(crate) struct RankList<'a>(pub &'a [usize]);
 
 impl fmt::Display for RankList<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,13 +6,16 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 
+use crate::bootstrap::exchange::Callback;
 use crate::bootstrap::job::{self, Job};
+use crate::bootstrap::network::Network;
 use crate::endpoint::Endpoint;
 use crate::engine::{ANY_SOURCE, Engine};
 use crate::{Buffer, Channel, Config, Deadline, Error, Receiver, Result, Scope};
 
 const POINT_TO_POINT: u32 = 0;
 const COLLECTIVE: u32 = 1;
+pub(crate) const GATHERING: u32 = 2;
 
 /// Joins the job that this process was started in. With no launcher, it is rank 0 of 1.
 ///
@@ -30,6 +33,32 @@ impl Config {
     /// As [`Self::init`], with a deadline in place of the start timeout.
     pub fn init_deadline(&self, deadline: impl Into<Deadline>) -> Result<World> {
         let (job, engine) = job::start(self, deadline.into())?;
+        Ok(World::new(job, engine, self.clone()))
+    }
+
+    /// Starts a job of `size` ranks that already have a way to talk, as under MPI.
+    ///
+    /// `allgather` is called a few times. It must fill its second argument with every rank's first,
+    /// by rank, as `MPI_Allgather` does. It carries the job's secret, and must itself end in time.
+    ///
+    /// ```
+    /// let world = nearwire::Config::from_env()?.init_with(0, 1, |own, all| {
+    ///     all.copy_from_slice(own);
+    ///     Ok::<_, String>(())
+    /// })?;
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    pub fn init_with<E: fmt::Display>(
+        &self,
+        rank: usize,
+        size: usize,
+        mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<World> {
+        let mut exchange = Callback(|own: &[u8], all: &mut [u8]| {
+            allgather(own, all).map_err(|error| error.to_string())
+        });
+        let (job, engine) =
+            job::start_with(rank, size, &mut exchange, self, self.start_timeout.into())?;
         Ok(World::new(job, engine, self.clone()))
     }
 }
@@ -84,15 +113,15 @@ impl World {
 
     /// Receives from whichever rank sends first.
     ///
-    /// Each rank that dies makes one such receive fail, with [`Error::Closed`]; later ones go on
-    /// with the rest. Ranks that close are passed over, until none is left.
+    /// Each rank that dies makes one such receive fail, with [`Error::Closed`] or
+    /// [`Error::PeerLost`]; later ones go on with the rest. Ranks that close are passed over, until none is left.
     #[inline]
     pub fn any(&self) -> Receiver {
         self.receiver(POINT_TO_POINT, ANY_SOURCE)
     }
 
     #[inline]
-    fn receiver(&self, context: u32, source: usize) -> Receiver {
+    pub(crate) fn receiver(&self, context: u32, source: usize) -> Receiver {
         Receiver::new(self.endpoint.clone(), context, source)
     }
 
@@ -131,11 +160,14 @@ impl World {
 
     /// A ticket from which another thread can open a world of its own.
     ///
-    /// The nth ticket of each rank leads to the same new world, with the same ranks.
-    pub fn ticket(&self) -> WorldTicket {
+    /// All ranks call this together, as they do a barrier. Their tickets lead to one new world.
+    pub fn ticket(&self) -> Result<WorldTicket> {
         let Shared { job, config, tickets, .. } = &*self.shared;
+        self.endpoint.check_not_forked()?;
         let name = format!("{}/{}", job.name, tickets.replace(tickets.get() + 1));
-        WorldTicket { job: Job { name, ..*job }, config: config.clone() }
+        let open = |secret| Network::open(config, Some(secret), |own| self.allgather(own));
+        let network = job.secret.clone().map(open).transpose()?;
+        Ok(WorldTicket { job: Job { name, ..job.clone() }, network, config: config.clone() })
     }
 
     /// Closes the endpoint now, for all its handles, rather than when the last is dropped.
@@ -156,20 +188,22 @@ impl fmt::Debug for World {
 ///
 /// ```
 /// let world = nearwire::init()?;
-/// let ticket = world.ticket();
+/// let ticket = world.ticket()?;
 /// std::thread::spawn(move || ticket.open()?.barrier()).join().unwrap()?;
 /// # Ok::<(), nearwire::Error>(())
 /// ```
 #[must_use = "the other ranks wait until this ticket is opened"]
 pub struct WorldTicket {
     job: Job,
+    network: Option<Network>,
     config: Config,
 }
 
 impl WorldTicket {
     /// Returns once every rank has opened its ticket, or fails after `NEARWIRE_START_TIMEOUT`.
     pub fn open(self) -> Result<World> {
-        let engine = job::join(&self.job, None, &self.config, self.config.start_timeout.into())?;
+        let engine =
+            job::rejoin(&self.job, self.network, &self.config, self.config.start_timeout.into())?;
         Ok(World::new(self.job, engine, self.config))
     }
 }

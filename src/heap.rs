@@ -113,7 +113,9 @@ impl<S: Store> Heap<S> {
         let mut block = match class.free.pop() {
             Some(block) => block,
             None => {
-                let memory = self.store.carve(self.blocks, 1 << index)?;
+                // After a failure, the next try looks for blocks that have come back.
+                let carved = self.store.carve(self.blocks, 1 << index);
+                let memory = carved.inspect_err(|_| class.scan_at = 0)?;
                 let last_receipt = Receipt { id: self.blocks, generation: 0 };
                 self.blocks += 1;
                 Box::new(BlockState { memory, backed: 0, class: index as u8, last_receipt })

@@ -1,4 +1,4 @@
-//! Message passing for HPC codes: one channel API over lock-free rings in shared memory.
+//! Message passing for HPC codes: one channel API over shared memory, RDMA verbs and TCP.
 //!
 //! Start a program with `nearwire run -n N -- PROGRAM`. Each rank calls [`init`], and gets a
 //! [`Channel`] to any other from the [`World`]. Unrelated processes use [`listen`] and [`connect`].
@@ -38,6 +38,7 @@ mod channel;
 mod collective;
 mod config;
 mod deadline;
+mod diagnosis;
 mod endpoint;
 mod error;
 mod group;
@@ -69,6 +70,7 @@ pub use bytemuck::{self, Pod};
 pub use channel::Channel;
 pub use config::{Config, SETTINGS, Setting, parse_size};
 pub use deadline::Deadline;
+pub use diagnosis::{Diagnosis, Port};
 pub use error::{Error, Failed, Peer, Result};
 pub use group::{World, WorldTicket, init};
 pub use listener::{ChannelTicket, Listener, connect, connect_deadline, listen};
@@ -77,7 +79,7 @@ pub use payload::{Payload, PayloadMut};
 pub use receiver::Receiver;
 pub use request::{Request, wait_any, wait_any_deadline};
 pub use scope::Scope;
-pub use transport::{Counters, Transport};
+pub use transport::{Counters, Traffic, Transport};
 
 /// Has `cargo test` run the manual's examples.
 #[cfg(doctest)]

@@ -9,10 +9,11 @@ use crate::engine::{ANY_SOURCE, Engine};
 use crate::receiver::unless_timeout;
 use crate::{Channel, Config, Deadline, Receiver, Result};
 
-/// Listens at `local:NAME` or `unix:PATH`, for processes of the same user.
+/// Listens at `local:NAME` or `unix:PATH`, for processes of the same user; or at `HOST:PORT`, for
+/// those that have the same `NEARWIRE_TOKEN`.
 ///
 /// A name leaves no file, and is seen within one network namespace. A path also works between
-/// containers that share its directory.
+/// containers that share its directory. At a `HOST:PORT`, each client gets the best transport.
 ///
 /// ```
 /// let address = format!("local:example-{}", std::process::id());
@@ -43,6 +44,7 @@ impl Config {
     pub fn listen(&self, address: &str) -> Result<Listener> {
         let (door, engine) = Door::open(address, self)?;
         Ok(Listener {
+            address: door.address.clone(),
             door: Some(door.into()),
             endpoint: Endpoint::new(engine),
             config: self.clone(),
@@ -78,12 +80,18 @@ fn only_channel(engine: Engine) -> Channel {
 pub struct Listener {
     /// `None` only while it is dropped in a forked child.
     door: Option<RefCell<Door>>,
+    address: String,
     endpoint: Endpoint,
     config: Config,
 }
 
 impl Listener {
-    /// Waits for a client. Strangers are passed over; a client of another version is an error.
+    /// Where it listens. For port 0, this has the port that was chosen.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Waits for a client. Strangers are passed over; a local client of another version is an error.
     pub fn accept(&self) -> Result<Channel> {
         self.accept_deadline(Deadline::Never)
     }

@@ -29,7 +29,7 @@ pub struct Receiver {
 impl Receiver {
     #[inline]
     pub(crate) fn new(endpoint: Endpoint, context: u32, source: usize) -> Self {
-        let lane = endpoint.engine_even_if_forked().shm.lane(source);
+        let lane = endpoint.engine_even_if_forked().links.lane(source);
         Self { endpoint, lane, context, source }
     }
 

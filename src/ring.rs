@@ -285,11 +285,10 @@ impl Producer {
         self.cursor.charge(cost);
     }
 
-    /// Lets [`Self::push_in_run`] begin up to `most` slots, as far as credit is known to be free.
+    /// Lets [`Self::push_in_run`] succeed as far as credit is known to be free.
     #[inline(always)]
-    pub fn open_run(&self, most: u16) {
-        let slots = self.credit().min(most).into();
-        self.cursor.open_run(self.cursor.next.get().rounded_up().slots_on(slots));
+    pub fn open_run(&self) {
+        self.cursor.open_run(self.cursor.next.get().rounded_up().slots_on(self.credit().into()));
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@
 //! | `rung` | peers set, owner clears | *ring*: the news before the owner's poll |
 //! | `status` | that link's peer | *status*: its last entries and reads before `CLOSED` and `GONE` |
 //! | `watched` | owner | *unwatch*: either the peer sees the watch end, or the owner sees the news |
-//! | `asleep` | owner sets, peers clear | *sleep*: either the peer sees the sleep, or the owner the bit |
+//! | `asleep` | owner | *sleep*: either the peer sees the sleep, or the owner the bit |
 //!
 //! The last two are store-then-load on both sides, and so need fences. For *unwatch* the owner's
 //! heavy fence stands in for the peer's, so a link is watched only if both processes support that.
@@ -92,9 +92,11 @@ impl Bell {
 
     #[cold]
     fn ring(&self, link: usize) -> bool {
-        self.rung[link / 64].fetch_or(1 << (link % 64), Ordering::Release); // ring
+        let bit = 1 << (link % 64);
+        // Each peer wakes the owner for itself, so that one that is stopped holds up no other.
+        let is_first = self.rung[link / 64].fetch_or(bit, Ordering::Release) & bit == 0; // ring
         fence(Ordering::SeqCst); // sleep
-        self.asleep.load(Ordering::Relaxed) != 0 && self.asleep.swap(0, Ordering::Relaxed) != 0
+        is_first && self.asleep.load(Ordering::Relaxed) != 0
     }
 }
 
@@ -233,12 +235,11 @@ impl<B: Deref<Target = Bell>> Watcher<B> {
         if !self.listed.is_empty() {
             return;
         }
-        // Swaps, because loom does not order a plain store after a peer's swap, as hardware does.
-        self.bell.asleep.swap(1, Ordering::Relaxed);
+        self.bell.asleep.store(1, Ordering::Relaxed);
         fence(Ordering::SeqCst); // sleep
         if self.rung().iter().all(|word| word.load(Ordering::Relaxed) == 0) {
             block();
         }
-        self.bell.asleep.swap(0, Ordering::Relaxed);
+        self.bell.asleep.store(0, Ordering::Relaxed);
     }
 }

@@ -16,7 +16,7 @@ pub mod wake;
 
 use std::sync::Arc;
 
-use ring::{CREDIT, Consumer, Head, Producer, Ring};
+use ring::{Consumer, Head, Producer, Ring};
 
 /// Explores every schedule with at most this many forced switches between threads.
 pub fn bounded(preemptions: usize, model: impl Fn() + Sync + Send + 'static) {
@@ -64,7 +64,9 @@ pub fn try_push(producer: &Producer, kind: Kind, value: u8) -> bool {
     let affords = producer.credit() >= kind.cost;
     if affords {
         producer.push(kind.cost, kind.head(), &body);
-        producer.open_run(CREDIT);
+        if kind.cost == 1 {
+            producer.open_run();
+        }
     }
     affords
 }

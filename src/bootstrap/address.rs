@@ -29,7 +29,7 @@ impl Address {
         let (what, longest) = match scheme.as_str() {
             "local" => ("name", LONGEST_NAME),
             "unix" => ("path", LONGEST_PATH),
-            _ => return Err(invalid("expected local:NAME or unix:PATH".into())),
+            _ => return Err(invalid("expected local:NAME, unix:PATH or HOST:PORT".into())),
         };
         if !(1..=longest).contains(&rest.len()) {
             let len = rest.len();

@@ -1,19 +1,26 @@
 //! Starts an endpoint as one rank of a job.
+//!
+//! The ranks first meet those on their own node. Only if that is not all of them do they listen on
+//! the network, so a job on one node opens no port.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Resource, getrlimit};
 
-use super::node;
+use super::exchange::Exchange;
+use super::launcher::Launcher;
+use super::network::{Network, Record};
+use super::node::Meeting;
 use super::pmi::Pmi;
+use super::pmix::Pmix;
+use super::root;
 use crate::engine::Engine;
-use crate::sys::process::inherited_descriptor;
+use crate::sys::random;
+use crate::transport::net::Secret;
 use crate::transport::shm::{Card, MAX_LINKS, Shm};
 use crate::{Config, Deadline, Error, Peer, Result};
 
-/// Variables in which launchers give the job's size. Seeing one, we must not run alone.
-const SIZE_VARIABLES: [&str; 4] =
-    ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "NEARWIRE_SIZE"];
+const MOST_RANKS: usize = 1 << 18;
 /// Leaves room in a socket's name for the numbers of tickets.
 const LONGEST_NAME: usize = 56;
 
@@ -23,86 +30,179 @@ pub struct Job {
     pub name: String,
     pub rank: usize,
     pub size: usize,
+    /// The ranks that share memory with this one, itself among them.
+    pub local: Vec<usize>,
+    /// Set if there are others.
+    pub secret: Option<Secret>,
+}
+
+impl Job {
+    fn new(rank: usize, size: usize) -> Result<Self> {
+        if size > MOST_RANKS {
+            let (value, needed) = (MOST_RANKS as u64, size as u64);
+            return Err(Error::Limit { action: "start", limit: "ranks in a job", value, needed });
+        }
+        if rank >= size {
+            return Err(Error::InvalidArgument(format!(
+                "there is no rank {rank} in a job of {size}"
+            )));
+        }
+        Ok(Self { name: String::new(), rank, size, local: vec![rank], secret: None })
+    }
 }
 
 /// Joins the job that the environment describes.
 pub fn start(config: &Config, deadline: Deadline) -> Result<(Job, Engine)> {
-    let Some(descriptor) = number("PMI_FD")? else {
-        for variable in SIZE_VARIABLES {
-            if let Some(size @ 2..) = number(variable)? {
-                return Err(Error::Startup(format!(
-                    "{variable} says that this is one of {size} ranks, but there is no PMI_FD to \
-                     find them by; use `nearwire run`, MPICH's `mpiexec` or `srun --mpi=pmi2`"
-                )));
-            }
-        }
-        let job = Job { name: String::new(), rank: 0, size: 1 };
-        return join(&job, None, config, deadline).map(|engine| (job, engine));
-    };
-    let required = |name| {
-        number(name)?.ok_or_else(|| Error::Startup(format!("PMI_FD is set, but {name} is not")))
-    };
-    let (rank, size) = (required("PMI_RANK")?, required("PMI_SIZE")?);
-    if rank >= size {
-        return Err(Error::Startup(format!("PMI_RANK={rank} is not below PMI_SIZE={size}")));
-    }
-    if size > MAX_LINKS {
-        let (value, needed) = (MAX_LINKS as u64, size as u64);
-        return Err(Error::Limit { action: "start", limit: "ranks on one node", value, needed });
-    }
-    static IS_PMI_TAKEN: AtomicBool = AtomicBool::new(false);
-    if IS_PMI_TAKEN.swap(true, Ordering::Relaxed) {
+    let launcher = Launcher::detect()?;
+    static HAS_JOINED: AtomicBool = AtomicBool::new(false);
+    if !matches!(launcher, Launcher::None) && HAS_JOINED.swap(true, Ordering::Relaxed) {
         let reason = "init can join the launcher's job only once; clone the World, or use a ticket";
         return Err(Error::Startup(reason.into()));
     }
-    let socket = inherited_descriptor(descriptor.try_into().unwrap_or(-1)).map_err(|error| {
-        Error::Startup(format!(
-            "PMI_FD={descriptor} is unusable: {error}; if a rank started this program, unset the \
-             PMI_ variables for it"
-        ))
-    })?;
-    let (pmi, mut name) = Pmi::open(socket, deadline)?;
-    name.truncate(name.floor_char_boundary(LONGEST_NAME));
-    let job = Job { name, rank, size };
-    let engine = join(&job, Some(&pmi), config, deadline)?;
-    pmi.finalize()?;
-    Ok((job, engine))
+    match launcher {
+        Launcher::None | Launcher::Root { size: 1, .. } => {
+            let job = Job::new(0, 1)?;
+            rejoin(&job, None, config, deadline).map(|engine| (job, engine))
+        }
+        Launcher::Pmi { descriptor, rank, size } => {
+            let mut job = Job::new(rank, size)?;
+            let mut pmi = Pmi::open(descriptor, rank, deadline)?;
+            job.name = pmi.job[..pmi.job.floor_char_boundary(LONGEST_NAME)].into();
+            let is_one_node = pmi.is_one_node()?;
+            join(job, &mut pmi, is_one_node, config, deadline)
+        }
+        Launcher::Pmix => {
+            let (mut pmix, rank, size) = Pmix::open(deadline)?;
+            start_with(rank, size, &mut pmix, config, deadline)
+        }
+        Launcher::Root { address, rank, size } => {
+            let secret = config.secret("NEARWIRE_ROOT")?;
+            let job = Job { secret: Some(secret.clone()), ..Job::new(rank, size)? };
+            let mut exchange = root::open(&address, secret, rank, size, config, deadline)?;
+            join(named(job, &mut *exchange)?, &mut *exchange, false, config, deadline)
+        }
+    }
 }
 
-/// Makes a new endpoint, and links it to those that the other ranks make under the same name.
-pub fn join(job: &Job, pmi: Option<&Pmi>, config: &Config, deadline: Deadline) -> Result<Engine> {
-    check_file_limit(job.size)?;
-    let shm = Shm::new(Card::create(job.rank, job.size)?, job.size, false, config)?;
-    let cards = match job.size {
-        1 => vec![shm.card().try_clone()?],
-        _ => node::gather(job, shm.card(), pmi, deadline)?,
+pub fn start_with(
+    rank: usize,
+    size: usize,
+    exchange: &mut dyn Exchange,
+    config: &Config,
+    deadline: Deadline,
+) -> Result<(Job, Engine)> {
+    join(named(Job::new(rank, size)?, exchange)?, exchange, false, config, deadline)
+}
+
+/// Names the job by a number that rank 0 draws.
+fn named(job: Job, exchange: &mut dyn Exchange) -> Result<Job> {
+    let (own, mut all) = (random::<[u8; 16]>()?, vec![[0; 16]; job.size]);
+    exchange.allgather(&own, all.as_flattened_mut())?;
+    if all[job.rank] != own {
+        return Err(Error::Startup(format!(
+            "the allgather did not put this rank's bytes in place {}",
+            job.rank
+        )));
+    }
+    Ok(Job { name: hex::encode(all[0]), ..job })
+}
+
+fn join(
+    mut job: Job,
+    exchange: &mut dyn Exchange,
+    is_one_node: bool,
+    config: &Config,
+    deadline: Deadline,
+) -> Result<(Job, Engine)> {
+    let all: Vec<_> = (0..job.size).collect();
+    let is_sharing = config.transports.shm && job.size > 1;
+    let shm = new_shm(&job, if is_one_node && is_sharing { job.size } else { 1 }, config)?;
+    let cards = if is_sharing {
+        let meeting =
+            Meeting { name: &job.name, invited: &all, are_all_near: is_one_node, deadline };
+        meeting.gather(shm.card(), Some(exchange))?
+    } else {
+        exchange.enter_barrier(job.size).and_then(|()| exchange.leave_barrier())?;
+        vec![shm.card().try_clone()?]
     };
+    job.local = cards.iter().map(|card| card.details.number as usize).collect();
+    let allgather = |own: Record| {
+        let mut all = vec![[0; _]; job.size];
+        exchange.allgather(&own, all.as_flattened_mut()).map(|()| all)
+    };
+    let network = (cards.len() < job.size)
+        .then(|| Network::open(config, job.secret.clone(), allgather))
+        .transpose()?;
+    job.secret = network.as_ref().map(|network| network.secret.clone());
+    exchange.finish()?;
+    link(&job, shm, cards, network, config, deadline).map(|engine| (job, engine))
+}
+
+/// Makes another endpoint of a job that has started, linked to those made under the same name.
+pub fn rejoin(
+    job: &Job,
+    network: Option<Network>,
+    config: &Config,
+    deadline: Deadline,
+) -> Result<Engine> {
+    let shm = new_shm(job, job.local.len(), config)?;
+    let cards = match job.local.len() {
+        1 => vec![shm.card().try_clone()?],
+        _ => Meeting { name: &job.name, invited: &job.local, are_all_near: true, deadline }
+            .gather(shm.card(), None)?,
+    };
+    link(job, shm, cards, network, config, deadline)
+}
+
+/// Fails on every rank at once, and with the whole need rather than the next descriptor's, as far as
+/// it is known how many ranks are local.
+fn new_shm(job: &Job, local: usize, config: &Config) -> Result<Shm> {
+    // The hub holds a socket for each rank too.
+    let needed = (local * (Card::DESCRIPTORS + 1) + 12) as u64;
+    if let Some(value) = getrlimit(Resource::Nofile).current.filter(|&value| value < needed) {
+        return Err(Error::Limit {
+            action: "start",
+            limit: "open files (ulimit -n)",
+            value,
+            needed,
+        });
+    }
+    let links = job.size.min(MAX_LINKS);
+    Shm::new(Card::create(job.rank, links)?, links, false, config)
+}
+
+/// `cards` are those of the job's local ranks.
+fn link(
+    job: &Job,
+    shm: Shm,
+    cards: Vec<Card>,
+    network: Option<Network>,
+    config: &Config,
+    deadline: Deadline,
+) -> Result<Engine> {
+    if cards.len() > MAX_LINKS {
+        let (value, needed) = (MAX_LINKS as u64, cards.len() as u64);
+        return Err(Error::Limit { action: "start", limit: "ranks on one node", value, needed });
+    }
     let mut engine = Engine::new(shm, Some(job.rank), config.clone());
-    for (rank, card) in cards.into_iter().enumerate() {
-        engine.add_peer(rank, Peer::Rank(rank), card, job.rank)?;
+    let remote = (0..job.size).filter(|rank| job.local.binary_search(rank).is_err());
+    engine.links.net =
+        network.map(|network| network.start(job.rank, remote, config)).transpose()?.map(Box::new);
+    let own_link = job
+        .local
+        .binary_search(&job.rank)
+        .map_err(|_| Error::MissingRanks { ranks: vec![job.rank] })?;
+    let mut cards = cards.into_iter().enumerate().peekable();
+    for rank in 0..job.size {
+        match cards.next_if(|(_, card)| card.details.number as usize == rank) {
+            Some((link, card)) => {
+                engine.add_local_peer(rank, Peer::Rank(rank), link, card, own_link)?
+            }
+            None => engine.add_remote_peer(rank, Peer::Rank(rank)),
+        }
+    }
+    if job.size <= config.preconnect {
+        engine.connect_all(deadline)?;
     }
     Ok(engine)
-}
-
-/// Fails on every rank at once, and with the whole need rather than the next descriptor's.
-fn check_file_limit(ranks: usize) -> Result<()> {
-    // The hub holds a socket for each rank too.
-    let needed = (ranks * (Card::DESCRIPTORS + 1) + 12) as u64;
-    match getrlimit(Resource::Nofile).current {
-        Some(value) if value < needed => {
-            Err(Error::Limit { action: "start", limit: "open files (ulimit -n)", value, needed })
-        }
-        _ => Ok(()),
-    }
-}
-
-fn number(name: &str) -> Result<Option<usize>> {
-    let value = std::env::var_os(name).unwrap_or_default();
-    let value = value.to_string_lossy();
-    let invalid = |_| Error::Setting {
-        name: name.into(),
-        value: value.to_string(),
-        reason: "expected a whole number".into(),
-    };
-    (!value.trim().is_empty()).then(|| value.trim().parse().map_err(invalid)).transpose()
 }

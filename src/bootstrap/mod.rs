@@ -1,36 +1,22 @@
-//! Finds out who the peers are, and swaps cards with them.
+//! Finds out who the peers are, and swaps cards or addresses with them.
 
 mod address;
 pub mod connection;
+pub mod exchange;
+mod gate;
 mod greeter;
 pub mod job;
+pub mod launcher;
+pub mod network;
 mod node;
 mod packet;
 mod pmi;
+mod pmix;
+mod root;
+mod tcp;
 
-use std::os::fd::BorrowedFd;
-
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
-
-use crate::sys::During;
-use crate::{Deadline, Result};
-
-/// Waits until one of the sockets has something to read. False at the deadline.
-fn wait_readable<'a>(
-    sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
-    deadline: Deadline,
-) -> Result<bool> {
-    let watch = |socket| PollFd::from_borrowed_fd(socket, PollFlags::IN);
-    let mut sockets: Vec<_> = sockets.into_iter().map(watch).collect();
-    loop {
-        let timeout = deadline.remaining().and_then(|time| time.try_into().ok());
-        match poll(&mut sockets, timeout.as_ref()) {
-            Err(Errno::INTR) => {}
-            ready => return ready.map(|count| count > 0).during("wait for a socket"),
-        }
-    }
-}
+use crate::Deadline;
+use crate::sys::poller::wait_readable;
 
 /// A pause before trying again something that gives no signal when it would work.
 fn pause(deadline: Deadline) -> bool {

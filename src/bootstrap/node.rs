@@ -2,138 +2,167 @@
 //!
 //! The first rank to bind the job's address is the hub. The others connect and show their cards,
 //! and the hub hands each the whole set. That takes one connection per rank rather than per pair,
-//! and a rank that can reach the hub is thereby known to be on the node.
+//! and a rank that can reach the hub is thereby known to be on the node. Each shows its card before it
+//! enters the launcher's barrier, so once that is over, the hub has all that there are.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use super::address::Address;
+use super::exchange::Exchange;
 use super::greeter::{Greeter, Guest, refuse};
-use super::job::Job;
 use super::packet::{self, CARDS_PER_PACKET, Packet, Received};
-use super::pmi::Pmi;
 use super::{pause, wait_readable};
+use crate::error::RankList;
 use crate::transport::shm::Card;
 use crate::{Deadline, Error, Result};
 
 /// How long a rank that is out of time waits to hear who is missing.
-const VERDICT_TIME: Duration = Duration::from_secs(1);
+pub const VERDICT_TIME: Duration = Duration::from_secs(1);
 
-/// Every rank's card, by rank.
-pub fn gather(job: &Job, own: &Card, pmi: Option<&Pmi>, deadline: Deadline) -> Result<Vec<Card>> {
-    let address = Address::nameless("job", &job.name)?;
-    loop {
-        if let Some((listener, _)) = address.listen()? {
-            let mut hub =
-                Hub { job, greeter: Greeter::new(listener), cards: Vec::new(), guests: Vec::new() };
-            return match hub.collect(own, pmi, deadline) {
-                Ok(()) => hub.deal(deadline),
-                Err(error) => {
-                    hub.guests.iter().for_each(|guest| refuse(guest, &error));
-                    Err(error)
-                }
-            };
-        }
-        if let Some(hub) = address.connect()? {
-            return join(job, own, &hub, pmi, deadline);
-        }
-        if !pause(deadline) {
-            return Err(address.error("it is taken by something that accepts no connection"));
-        }
-    }
+type Launcher<'a, 'b> = Option<&'a mut (dyn Exchange + 'b)>;
+
+pub struct Meeting<'a> {
+    pub name: &'a str,
+    /// The ranks that may come, in order.
+    pub invited: &'a [usize],
+    /// Whether they are known to have been started on this node.
+    pub are_all_near: bool,
+    pub deadline: Deadline,
 }
 
-fn join(
-    job: &Job,
-    own: &Card,
-    hub: &OwnedFd,
-    pmi: Option<&Pmi>,
-    deadline: Deadline,
-) -> Result<Vec<Card>> {
-    packet::send(hub, Packet::Cards(&[own]), deadline)?;
-    pmi.map(Pmi::enter_barrier).transpose()?;
-    let mut cards = Vec::new();
-    while cards.len() < job.size {
-        let mut received = packet::receive(hub, deadline)?;
-        if let Received::Pending = received {
-            packet::send(hub, Packet::OutOfTime, Deadline::Now)?;
-            received = packet::receive(hub, VERDICT_TIME.into())?;
-        }
-        match received {
-            Received::Packet(Packet::Cards(more)) => cards.extend(more),
-            Received::Packet(Packet::Missing(ranks)) => return Err(Error::MissingRanks { ranks }),
-            Received::Packet(Packet::Refused(reason)) => return Err(Error::Startup(reason)),
-            _ => {
-                let reason =
-                    "the rank that gathers this node's ranks has ended or stopped; see its output";
-                return Err(Error::Startup(reason.into()));
+impl Meeting<'_> {
+    /// The cards of those who came, by rank. With no launcher, that is all who were invited.
+    pub fn gather(&self, own: &Card, launcher: Launcher) -> Result<Vec<Card>> {
+        let address = Address::nameless("job", self.name)?;
+        loop {
+            if let Some((listener, _)) = address.listen()? {
+                let mut hub = Hub {
+                    meeting: self,
+                    greeter: Greeter::new(listener),
+                    cards: Vec::new(),
+                    guests: Vec::new(),
+                };
+                return match hub.collect(own, launcher) {
+                    Ok(()) => hub.deal(),
+                    Err(error) => {
+                        hub.guests.iter().for_each(|guest| refuse(guest, &error));
+                        Err(error)
+                    }
+                };
+            }
+            if let Some(hub) = address.connect()? {
+                return self.join(own, &hub, launcher);
+            }
+            if !pause(self.deadline) {
+                return Err(address.error("it is taken by something that accepts no connection"));
             }
         }
-        packet::send(hub, Packet::Received, deadline)?;
     }
-    if cards.len() > job.size {
-        return Err(Error::Startup(format!(
-            "the ranks disagree on the job's size, {} here",
-            job.size
-        )));
+
+    fn join(&self, own: &Card, hub: &OwnedFd, mut launcher: Launcher) -> Result<Vec<Card>> {
+        let (size, deadline) = (self.invited.len(), self.deadline);
+        packet::send(hub, Packet::Cards(&[own]), deadline)?;
+        launcher.as_mut().map(|launcher| launcher.enter_barrier(size)).transpose()?;
+        let mut cards = Vec::new();
+        while cards.len() < size {
+            let mut received = packet::receive(hub, deadline)?;
+            if let Received::Pending = received {
+                packet::send(hub, Packet::OutOfTime, Deadline::Now)?;
+                received = packet::receive(hub, VERDICT_TIME.into())?;
+            }
+            match received {
+                Received::Packet(Packet::Cards(more)) => cards.extend(more),
+                Received::Packet(Packet::AllDealt) => break,
+                Received::Packet(Packet::Missing(ranks)) => {
+                    return Err(Error::MissingRanks { ranks });
+                }
+                Received::Packet(Packet::Refused(reason)) => return Err(Error::Startup(reason)),
+                _ => {
+                    let reason = "the rank that gathers this node's ranks has ended or stopped; see its output";
+                    return Err(Error::Startup(reason.into()));
+                }
+            }
+            packet::send(hub, Packet::Received, deadline)?;
+        }
+        if !cards.iter().all(|card| self.has_invited(card))
+            || !cards.is_sorted_by(|a, b| a.details.number < b.details.number)
+        {
+            return Err(Error::Startup(format!(
+                "the ranks disagree on the job's size, {size} here"
+            )));
+        }
+        launcher.map(Exchange::leave_barrier).transpose()?;
+        Ok(cards)
     }
-    pmi.map(Pmi::leave_barrier).transpose()?;
-    Ok(cards)
+
+    fn has_invited(&self, card: &Card) -> bool {
+        self.invited.binary_search(&(card.details.number as usize)).is_ok()
+    }
 }
 
 struct Hub<'a> {
-    job: &'a Job,
+    meeting: &'a Meeting<'a>,
     greeter: Greeter,
     cards: Vec<Card>,
     guests: Vec<OwnedFd>,
 }
 
 impl Hub<'_> {
-    fn missing(&self) -> Vec<usize> {
-        let mut has_come = vec![false; self.job.size];
-        self.cards.iter().for_each(|card| has_come[card.details.number as usize] = true);
-        (0..self.job.size).filter(|&rank| !has_come[rank]).collect()
+    fn has_come(&self, rank: usize) -> bool {
+        self.cards.iter().any(|card| card.details.number as usize == rank)
+    }
+
+    fn missing(&self) -> Error {
+        if self.meeting.are_all_near {
+            let ranks = self.meeting.invited.iter().copied().filter(|&rank| !self.has_come(rank));
+            return Error::MissingRanks { ranks: ranks.collect() };
+        }
+        let mut ranks: Vec<_> =
+            self.cards.iter().map(|card| card.details.number as usize).collect();
+        ranks.sort();
+        Error::Startup(format!(
+            "not every rank joined, though on this node {} did; see whether the others started and \
+             called init, or raise NEARWIRE_START_TIMEOUT",
+            RankList(&ranks)
+        ))
     }
 
     fn admit(&mut self, Guest { socket, card }: Guest) {
-        let rank = card.details.number;
-        if rank as usize >= self.job.size
-            || self.cards.iter().any(|card| card.details.number == rank)
-        {
-            let reason = format!("rank {rank} is taken, or not in this job of {}", self.job.size);
+        let (rank, size) = (card.details.number as usize, self.meeting.invited.len());
+        if !self.meeting.has_invited(&card) || self.has_come(rank) {
+            let reason = format!("rank {rank} is taken, or not in this job of {size}");
             return refuse(&socket, &Error::Startup(reason));
         }
         self.cards.push(card);
         self.guests.push(socket);
     }
 
-    fn collect(&mut self, own: &Card, pmi: Option<&Pmi>, deadline: Deadline) -> Result<()> {
+    fn collect(&mut self, own: &Card, mut launcher: Launcher) -> Result<()> {
+        let Meeting { invited, deadline, .. } = *self.meeting;
         self.cards.push(own.try_clone()?);
-        pmi.map(Pmi::enter_barrier).transpose()?;
+        launcher.as_mut().map(|launcher| launcher.enter_barrier(invited.len())).transpose()?;
         loop {
-            // A rank shows its card before it enters the barrier, so look at the barrier first.
-            let is_barrier_over = wait_readable(pmi.map(AsFd::as_fd), Deadline::Now)?;
+            // First, since whoever has entered it has shown a card already.
+            let barrier = launcher.as_ref().and_then(|launcher| launcher.barrier_socket());
+            let is_barrier_over =
+                launcher.is_some() && (barrier.is_none() || wait_readable(barrier, Deadline::Now)?);
             while let Some(guest) = self.greeter.next(|_| Ok(()))? {
                 self.admit(guest);
             }
-            if self.cards.len() == self.job.size {
-                return pmi.map_or(Ok(()), Pmi::leave_barrier);
+            if self.cards.len() == invited.len() {
+                return launcher.map_or(Ok(()), Exchange::leave_barrier);
             }
-            if is_barrier_over && pmi.is_some_and(|pmi| pmi.leave_barrier().is_ok()) {
-                let first = self.missing()[0];
-                return Err(Error::Startup(format!(
-                    "rank {first} is on another node, or under another user or network namespace, \
-                     and this version links only ranks that can share memory"
-                )));
+            if is_barrier_over {
+                return launcher
+                    .map_or(Ok(()), Exchange::leave_barrier)
+                    .map_err(|_| self.missing());
             }
-            if is_barrier_over || self.has_guest_run_out_of_time()? || deadline.has_passed() {
-                return Err(Error::MissingRanks { ranks: self.missing() });
+            if self.has_guest_run_out_of_time()? || deadline.has_passed() {
+                return Err(self.missing());
             }
             let guests = self.guests.iter().map(AsFd::as_fd);
-            wait_readable(
-                self.greeter.sockets().chain(guests).chain(pmi.map(AsFd::as_fd)),
-                deadline,
-            )?;
+            wait_readable(self.greeter.sockets().chain(guests).chain(barrier), deadline)?;
         }
     }
 
@@ -151,7 +180,8 @@ impl Hub<'_> {
     }
 
     /// One packet at a time, because descriptors in flight count against the user's file limit.
-    fn deal(mut self, deadline: Deadline) -> Result<Vec<Card>> {
+    fn deal(mut self) -> Result<Vec<Card>> {
+        let Meeting { invited, deadline, .. } = *self.meeting;
         self.cards.sort_by_key(|card| card.details.number);
         let cards: Vec<_> = self.cards.iter().collect();
         for guest in self.guests.drain(..) {
@@ -160,6 +190,9 @@ impl Hub<'_> {
                     // A guest that is stopped gets its cards all the same, and holds nobody up.
                     packet::receive(&guest, VERDICT_TIME.into())?;
                 }
+            }
+            if cards.len() < invited.len() {
+                packet::send(&guest, Packet::AllDealt, deadline)?;
             }
         }
         Ok(self.cards)

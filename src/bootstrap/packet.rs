@@ -1,13 +1,12 @@
 //! The handshake's packets, on a Unix socket that keeps their boundaries.
 //!
-//! Every version of nearwire starts a packet with [`MAGIC`] and its wire version, and answers one of
-//! another version with its own. That is how both ends can name both versions.
+//! Each starts with a [`Preamble`], and one of another version is answered with our own.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
-use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, pod_collect_to_vec, pod_read_unaligned};
+use bytemuck::{bytes_of, cast_slice, pod_collect_to_vec, pod_read_unaligned};
 use rustix::io::Errno;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -16,12 +15,10 @@ use rustix::net::{
 
 use super::{pause, wait_readable};
 use crate::sys::{During, out_of_files};
+use crate::transport::Preamble;
 use crate::transport::shm::{Card, Details};
-use crate::{Deadline, Error, Result};
+use crate::{Deadline, Result};
 
-const MAGIC: [u8; 8] = *b"nearwire";
-/// Covers these packets, the frames and the layout of a segment. Raise it when any changes.
-const WIRE_VERSION: u32 = 1;
 /// The kernel passes at most 253 descriptors at once.
 pub const CARDS_PER_PACKET: usize = 64;
 const DESCRIPTORS: usize = CARDS_PER_PACKET * Card::DESCRIPTORS;
@@ -32,14 +29,7 @@ const RECEIVED: u32 = 1;
 const OUT_OF_TIME: u32 = 2;
 const MISSING: u32 = 3;
 const REFUSED: u32 = 4;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Preamble {
-    magic: [u8; 8],
-    version: u32,
-    kind: u32,
-}
+const ALL_DEALT: u32 = 5;
 
 pub enum Packet<C = Vec<Card>> {
     Cards(C),
@@ -49,6 +39,8 @@ pub enum Packet<C = Vec<Card>> {
     OutOfTime,
     Missing(Vec<usize>),
     Refused(String),
+    /// The other ranks are on other nodes.
+    AllDealt,
 }
 
 pub enum Received {
@@ -68,6 +60,7 @@ pub fn send(socket: &OwnedFd, packet: Packet<&[&Card]>, deadline: Deadline) -> R
             (CARDS, cards.iter().flat_map(|card| bytes_of(&card.details)).copied().collect())
         }
         Packet::Received => (RECEIVED, Vec::new()),
+        Packet::AllDealt => (ALL_DEALT, Vec::new()),
         Packet::OutOfTime => (OUT_OF_TIME, Vec::new()),
         Packet::Missing(ranks) => {
             (MISSING, cast_slice(&ranks.iter().map(|&rank| rank as u32).collect::<Vec<_>>()).into())
@@ -75,7 +68,7 @@ pub fn send(socket: &OwnedFd, packet: Packet<&[&Card]>, deadline: Deadline) -> R
         Packet::Refused(reason) => (REFUSED, reason.into()),
     };
     body.truncate(LONGEST_BODY);
-    let preamble = Preamble { magic: MAGIC, version: WIRE_VERSION, kind };
+    let preamble = Preamble::new(kind);
     let parts = [IoSlice::new(bytes_of(&preamble)), IoSlice::new(&body)];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
@@ -110,17 +103,12 @@ pub fn try_receive(socket: &OwnedFd) -> Result<Received> {
         _ => None,
     };
     let mut descriptors = control.drain().filter_map(rights).flatten();
-    let Some((preamble, body)) = bytes[..message.bytes].split_at_checked(size_of::<Preamble>())
-    else {
-        return Ok(Received::Nobody);
-    };
-    let Preamble { magic, version, kind } = pod_read_unaligned(preamble);
+    let kind = Preamble::read(&bytes[..message.bytes]).inspect_err(|_| {
+        let _ = send(socket, Packet::Refused(String::new()), Deadline::Now);
+    });
+    let Some(kind) = kind? else { return Ok(Received::Nobody) };
+    let body = &bytes[size_of::<Preamble>()..message.bytes];
     let packet = match kind {
-        _ if magic != MAGIC => None,
-        _ if version != WIRE_VERSION => {
-            let _ = send(socket, Packet::Refused(String::new()), Deadline::Now);
-            return Err(Error::Version { ours: WIRE_VERSION, theirs: version });
-        }
         CARDS if message.flags.contains(ReturnFlags::CTRUNC) => {
             let sent = body.len() / size_of::<Details>() * Card::DESCRIPTORS;
             return Err(out_of_files(
@@ -134,6 +122,7 @@ pub fn try_receive(socket: &OwnedFd) -> Result<Received> {
             cards.collect::<Option<_>>().map(Packet::Cards)
         }
         RECEIVED => Some(Packet::Received),
+        ALL_DEALT => Some(Packet::AllDealt),
         OUT_OF_TIME => Some(Packet::OutOfTime),
         MISSING => {
             let ranks = pod_collect_to_vec::<u8, u32>(body).into_iter().map(|rank| rank as usize);

@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
+use super::exchange::{Exchange, decode};
 use super::wait_readable;
+use crate::sys::process::inherited_descriptor;
 use crate::{Deadline, Error, Result};
 
 const LONGEST_LINE: usize = 4096;
@@ -13,6 +15,10 @@ const LONGEST_LINE: usize = 4096;
 pub struct Pmi {
     socket: OwnedFd,
     deadline: Deadline,
+    rank: usize,
+    /// The name of the job's store.
+    pub job: String,
+    round: u32,
 }
 
 struct Reply(String);
@@ -24,27 +30,26 @@ impl Reply {
 }
 
 impl Pmi {
-    /// Greets the launcher, and returns the job's name too.
-    pub fn open(socket: OwnedFd, deadline: Deadline) -> Result<(Self, String)> {
-        let pmi = Self { socket, deadline };
+    pub fn open(descriptor: usize, rank: usize, deadline: Deadline) -> Result<Self> {
+        let socket = inherited_descriptor(descriptor.try_into().unwrap_or(-1)).map_err(|error| {
+            Error::Startup(format!(
+                "PMI_FD={descriptor} is unusable: {error}; if a rank started this program, unset the \
+                 PMI_ variables for it"
+            ))
+        })?;
+        let pmi = Self { socket, deadline, rank, job: String::new(), round: 0 };
         pmi.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let reply = pmi.ask("get_my_kvsname", "my_kvsname")?;
-        let name = reply.get("kvsname").ok_or_else(|| unexpected(&reply, "kvsname"))?;
-        Ok((pmi, name.into()))
+        let job = reply.get("kvsname").ok_or_else(|| unexpected(&reply, "kvsname"))?.into();
+        Ok(Self { job, ..pmi })
     }
 
-    /// Returns at once. The socket becomes readable when every rank has entered.
-    pub fn enter_barrier(&self) -> Result<()> {
-        self.tell("barrier_in")
-    }
-
-    pub fn leave_barrier(&self) -> Result<()> {
-        self.hear("barrier_out").map(drop)
-    }
-
-    /// Some launchers end the job if a rank exits without this, so it is not left until exit.
-    pub fn finalize(self) -> Result<()> {
-        self.ask("finalize", "finalize_ack").map(drop)
+    /// Whether the launcher says that it has started every rank on one node.
+    pub fn is_one_node(&self) -> Result<bool> {
+        self.tell(&format!("get kvsname={} key=PMI_process_mapping", self.job))?;
+        let reply = self.read_line("get_result")?;
+        let blocks = reply.get("value").and_then(|mapping| mapping.strip_prefix("(vector,(0,1,"));
+        Ok(blocks.is_some_and(|rest| !rest.contains('(')))
     }
 
     fn ask(&self, request: &str, answer: &str) -> Result<Reply> {
@@ -61,6 +66,14 @@ impl Pmi {
     }
 
     fn hear(&self, answer: &str) -> Result<Reply> {
+        let reply = self.read_line(answer)?;
+        if reply.get("cmd") != Some(answer) || reply.get("rc").is_some_and(|code| code != "0") {
+            return Err(unexpected(&reply, answer));
+        }
+        Ok(reply)
+    }
+
+    fn read_line(&self, answer: &str) -> Result<Reply> {
         let failure =
             |what: &str| Error::Startup(format!("the launcher {what} before PMI {answer}"));
         let (mut line, mut len) = ([0; LONGEST_LINE], 0);
@@ -75,17 +88,37 @@ impl Pmi {
                 Ok((more, _)) => len += more,
             }
         }
-        let reply = Reply(String::from_utf8_lossy(&line[..len]).into());
-        if reply.get("cmd") != Some(answer) || reply.get("rc").is_some_and(|code| code != "0") {
-            return Err(unexpected(&reply, answer));
-        }
-        Ok(reply)
+        Ok(Reply(String::from_utf8_lossy(&line[..len]).into()))
     }
 }
 
-impl AsFd for Pmi {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+impl Exchange for Pmi {
+    fn allgather(&mut self, own: &[u8], all: &mut [u8]) -> Result<()> {
+        self.round += 1;
+        let key = |rank| format!("kvsname={} key=nearwire-{}-{rank}", self.job, self.round);
+        self.ask(&format!("put {} value={}", key(self.rank), hex::encode(own)), "put_result")?;
+        self.ask("barrier_in", "barrier_out")?;
+        all.chunks_mut(own.len()).enumerate().try_for_each(|(rank, part)| {
+            let reply = self.ask(&format!("get {}", key(rank)), "get_result")?;
+            decode(rank, reply.get("value").unwrap_or_default().as_bytes(), part)
+        })
+    }
+
+    fn enter_barrier(&mut self, _: usize) -> Result<()> {
+        self.tell("barrier_in")
+    }
+
+    fn barrier_socket(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.socket.as_fd())
+    }
+
+    fn leave_barrier(&mut self) -> Result<()> {
+        self.hear("barrier_out").map(drop)
+    }
+
+    /// Some launchers end the job if a rank exits without this, so it is not left until exit.
+    fn finish(&mut self) -> Result<()> {
+        self.ask("finalize", "finalize_ack").map(drop)
     }
 }
 

@@ -7,14 +7,15 @@ use std::ops::Range;
 
 use slotmap::SlotMap;
 
-use super::receive::{self, Body, Target};
+use super::receive::{self, Arrival, Body, Target};
 use super::requests::{Request, State};
 use super::send::Queued;
 use super::{Engine, Envelope, RequestId};
 use crate::bytes::Bytes;
 use crate::claims::Reach;
 use crate::transport::shm::{DirectCopy, Shm, Step};
-use crate::transport::{Fault, Frame, Payload, TransferId, Way};
+use crate::transport::verbs::Window;
+use crate::transport::{Fault, Frame, Links, Payload, TransferId, Way};
 use crate::{Deadline, Error, Result, Status, sys};
 
 /// The sending peer, and its name for the message.
@@ -26,6 +27,8 @@ pub(super) struct Incoming {
     pub len: usize,
     stage: Stage,
     direct: Option<DirectCopy>,
+    /// Set while the sender's adapter can write to the receive's buffer.
+    window: Option<Window>,
     sink: Sink,
 }
 
@@ -37,6 +40,8 @@ enum Stage {
     Pulling,
     /// The sender may be writing to the receive's buffer too.
     Shared,
+    /// The sender was asked to write it all. Either `Given` or a stream follows.
+    Exposed,
     Streaming,
 }
 
@@ -107,7 +112,8 @@ impl Engine {
         };
         let order = self.take_order();
         let sink = Sink { owner: Owner::Unmatched(usize::MAX), private: None, filled: 0 };
-        self.incoming.insert(key, Incoming { envelope, order, len, stage, direct, sink });
+        self.incoming
+            .insert(key, Incoming { envelope, order, len, stage, direct, window: None, sink });
         self.arrive(envelope, order, Body::Offered(key.1));
         Ok(())
     }
@@ -154,10 +160,15 @@ impl Engine {
         if transfer.stage != Stage::Offered {
             return;
         }
-        let Some(copy) = &transfer.direct else { return self.accept(key) };
+        let Some(copy) = &transfer.direct else {
+            let exposed = buffer.and_then(|region| self.links.expose(peer, region, transfer.len));
+            let Some((window, place)) = exposed else { return self.accept(key) };
+            (transfer.stage, transfer.window) = (Stage::Exposed, Some(window));
+            return self.enqueue(peer, Queued::Control(Frame::Share(transfer_id, place), None));
+        };
         transfer.stage = Stage::Pulling;
         self.pulling.push_back(key);
-        if let Some(place) = buffer.and_then(|region| self.shm.place_to_share(copy, region)) {
+        if let Some(place) = buffer.and_then(|region| self.links.shm.place_to_share(copy, region)) {
             transfer.stage = Stage::Shared;
             self.enqueue(peer, Queued::Control(Frame::Share(transfer_id, place), None));
         }
@@ -175,7 +186,7 @@ impl Engine {
         let is_complete = self.end_direct_receive(key);
         if !is_complete {
             let transfer = self.transfer(key);
-            (transfer.stage, transfer.sink.filled) = (Stage::Streaming, 0);
+            (transfer.stage, transfer.sink.filled, transfer.window) = (Stage::Streaming, 0, None);
         }
         is_complete
     }
@@ -185,7 +196,7 @@ impl Engine {
         let transfer = self.transfer(key);
         let has_begun = transfer.stage != Stage::Offered;
         let Some(copy) = transfer.direct.take() else { return false };
-        let is_complete = self.shm.end_copy(key.0, copy) == Reach::Complete && has_begun;
+        let is_complete = self.links.end_copy(key.0, copy) == Reach::Complete && has_begun;
         if is_complete {
             self.conclude(key, None);
         }
@@ -200,7 +211,7 @@ impl Engine {
         else {
             return;
         };
-        match self.shm.pull(key.0, copy, |range| sink.bytes(&mut self.requests, range)) {
+        match self.links.pull(key.0, copy, |range| sink.bytes(&mut self.requests, range)) {
             Step::Copied(end) => {
                 sink.filled = end;
                 self.pulling.push_front(key);
@@ -221,41 +232,65 @@ impl Engine {
         }
     }
 
+    /// Has `fill` store the `len` bytes at `offset`, or as many as have come. Returns how many.
     pub(super) fn on_data(
         &mut self,
         key: TransferKey,
         offset: usize,
-        data: &[u8],
-    ) -> Result<(), Fault> {
+        len: usize,
+        fill: impl FnOnce(&mut Links, &mut [u8]) -> usize,
+    ) -> Result<usize, Fault> {
         let stray = || Fault::broken("data that belongs to no message");
         let stage = self.incoming.get(&key).ok_or_else(stray)?.stage;
-        match stage {
-            Stage::Offered => return Err(stray()),
-            Stage::Pulling | Stage::Shared if self.restart_as_stream(key) => return Err(stray()),
-            _ => {}
-        }
-        let Incoming { sink, len, .. } = self.incoming.get_mut(&key).ok_or_else(stray)?;
-        if offset != sink.filled || data.len() > *len - offset {
+        if stage == Stage::Offered || stage != Stage::Streaming && self.restart_as_stream(key) {
             return Err(stray());
         }
-        sink.filled += data.len();
-        sys::copy(sink.bytes(&mut self.requests, offset..sink.filled), data);
-        if sink.filled == *len {
+        let Incoming { sink, len: total, .. } = self.incoming.get_mut(&key).ok_or_else(stray)?;
+        if offset != sink.filled || len > *total - offset {
+            return Err(stray());
+        }
+        let count = fill(&mut self.links, sink.bytes(&mut self.requests, offset..offset + len));
+        sink.filled += count;
+        if sink.filled == *total {
             self.conclude(key, None);
+        }
+        Ok(count)
+    }
+
+    pub(super) fn on_given(&mut self, key: TransferKey) -> Result<(), Fault> {
+        match self.incoming.get(&key).map(|transfer| transfer.stage) {
+            Some(Stage::Exposed) => self.conclude(key, None),
+            Some(_) if !self.end_direct_receive(key) => {
+                return Err(Fault::broken("the end of a copy that is not complete"));
+            }
+            _ => {}
         }
         Ok(())
     }
 
-    pub(super) fn on_given(&mut self, key: TransferKey) -> Result<(), Fault> {
-        if self.incoming.contains_key(&key) && !self.end_direct_receive(key) {
-            return Err(Fault::broken("the end of a copy that is not complete"));
+    /// Takes an unmatched message into private memory, if its sender waits for that.
+    pub(super) fn fetch_unmatched(&mut self, pattern: Envelope) -> Result<()> {
+        let Some(index) = self.unmatched.find(pattern) else { return Ok(()) };
+        let (envelope, &Arrival { body: Body::Offered(id), .. }) = self.unmatched.get(index) else {
+            return Ok(());
+        };
+        let key = (envelope.source(), id);
+        if self.transfer(key).stage == Stage::Offered {
+            self.transfer(key).stage_privately()?;
+            let len = self.transfer(key).len;
+            self.unmatched.get_mut(index).charge += len;
+            self.unmatched_bytes += len;
+            self.accept(key);
         }
         Ok(())
     }
 
     /// Ends a transfer that has all its bytes, telling the sender with `confirmation` if it waits.
     fn conclude(&mut self, key: TransferKey, confirmation: Option<Frame>) {
-        let Some(Incoming { envelope, len, sink, .. }) = self.incoming.remove(&key) else { return };
+        let Some(Incoming { envelope, len, sink, window, .. }) = self.incoming.remove(&key) else {
+            return;
+        };
+        drop(window);
         let (status, private) = (Status::of(envelope, len), sink.private.map(Payload::Private));
         let mut waiting = None;
         match (sink.owner, private) {
@@ -282,6 +317,11 @@ impl Engine {
             self.accept(key);
         }
         let Some(transfer) = self.incoming.get_mut(&key) else { return };
+        if let Some(window) = transfer.window.take() {
+            self.links.take_back(key.0, window);
+            // It may all be there, with the sender's word of that still on its way.
+            transfer.sink.filled = transfer.len;
+        }
         if transfer.sink.private.is_none() {
             let Ok(mut private) = Bytes::zeroed(transfer.len) else { return };
             let filled = 0..transfer.sink.filled;

@@ -1,11 +1,13 @@
 //! Matching, ordering, protocols and waiting, written once for every transport.
 //!
-//! A message takes one of three courses:
+//! A message takes one of four courses:
 //! - **Whole**: one `Message` frame, copied or loaned. The send is complete once that is out.
 //! - **Streamed**: an `Offer`, then `Data` frames, at once or after the receiver's `Accept`.
 //! - **Direct**: an `Offer` of the sender's buffer. The receiver copies from it, asks the sender to
 //!   help with `Share`, and whoever copies the last piece says so with `Taken` or `Given`. If either
 //!   side cannot go on, the message is streamed from its start instead.
+//! - **Written**: an `Offer`, which the receiver answers with `Share` if its buffer is registered. The
+//!   sender writes it by RDMA and says `Given`; or, if it cannot, streams it from its start.
 //!
 //! `Message` and `Offer` frames leave in the order of the sends and are matched as they arrive, so
 //! order holds whatever the course. Until its last byte is out, a sender can `Withdraw` an offer.
@@ -50,11 +52,11 @@ use slab::Slab;
 use slotmap::SlotMap;
 
 use crate::Config;
-use crate::transport::Payload;
 use crate::transport::shm::Shm;
+use crate::transport::{Links, Payload};
 
 pub struct Engine {
-    pub shm: Shm,
+    pub links: Links,
     config: Config,
     pace: Pace,
     /// Our own number among the peers, if we are a rank of a job.
@@ -74,6 +76,8 @@ pub struct Engine {
     active: Vec<usize>,
     /// Which of the active peers an any-source receive looked at last.
     turn: usize,
+    /// When an any-source receive must next look for deaths, however busy it is kept.
+    next_review: u64,
 
     requests: SlotMap<RequestId, Request>,
     unfinished: usize,
@@ -98,7 +102,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(shm: Shm, rank: Option<usize>, config: Config) -> Self {
         Self {
-            shm,
+            links: Links::new(shm),
             pace: Pace::new(config.spin),
             config,
             rank,
@@ -110,6 +114,7 @@ impl Engine {
             stalled: Vec::new(),
             active: Vec::new(),
             turn: 0,
+            next_review: 0,
             requests: SlotMap::with_key(),
             unfinished: 0,
             scopes: Slab::new(),
@@ -128,7 +133,9 @@ impl Engine {
     /// For a close that has no caller to return its result to.
     pub fn warn_if_undelivered(closed: crate::Result<()>) {
         if let Err(error) = closed {
-            log::warn!("a send was still under way at close, and was not delivered: {error}");
+            crate::sys::warn(format_args!(
+                "a send may not have been delivered by the close: {error}"
+            ));
         }
     }
 

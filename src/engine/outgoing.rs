@@ -8,6 +8,7 @@ use super::{Engine, RequestId};
 use crate::bytes::Bytes;
 use crate::claims::Reach;
 use crate::transport::shm::Step;
+use crate::transport::verbs::Progress;
 use crate::transport::{Frame, Place, TransferId};
 use crate::{Error, Status};
 
@@ -29,10 +30,13 @@ impl Engine {
         (request.outgoing()?.0.stage == Stage::Offered).then_some(id)
     }
 
-    /// Ends the direct copy, if any. True if it was complete, which finishes the request.
+    /// Ends the direct copy or the write, if any. True if that has finished the request.
     fn end_direct_send(&mut self, id: RequestId) -> bool {
+        if let Some(write) = self.send_state(id).write.take() {
+            self.links.take_back(self.requests[id].peer, (*write).into());
+        }
         let Some(copy) = self.send_state(id).direct.take() else { return false };
-        let is_complete = self.shm.end_copy(self.requests[id].peer, *copy) == Reach::Complete;
+        let is_complete = self.links.end_copy(self.requests[id].peer, *copy) == Reach::Complete;
         if is_complete {
             let status = self.sent_status(id);
             self.finish(id, Ok(status));
@@ -47,13 +51,16 @@ impl Engine {
     }
 
     pub(super) fn on_share(&mut self, peer: usize, transfer: TransferId, destination: Place) {
-        if let Some(id) = self.offered(peer, transfer)
-            && let Send { direct: Some(copy), is_matched, .. } = self.send_state(id)
-        {
+        let Some(id) = self.offered(peer, transfer) else { return };
+        if let Send { direct: Some(copy), is_matched, .. } = self.send_state(id) {
             copy.help(destination);
             *is_matched = true;
-            self.pushing.push_back(id);
+            return self.pushing.push_back(id);
         }
+        self.start_stream(peer, id);
+        let source = self.requests[id].buffer.region();
+        let write = source.and_then(|source| self.links.start_write(peer, source, destination));
+        self.send_state(id).write = write.map(Box::new);
     }
 
     pub(super) fn on_taken(&mut self, peer: usize, transfer: TransferId) {
@@ -78,31 +85,53 @@ impl Engine {
         let mut has_moved = false;
         for _ in 0..CHUNKS_PER_PASS {
             let Some(&id) = self.peers[peer].streams.front() else { break };
-            let Some((&Send { stage: Stage::Streaming(sent), len, .. }, bytes)) =
-                self.requests.get(id).and_then(Request::outgoing)
-            else {
-                self.peers[peer].streams.pop_front();
-                has_moved = true;
-                continue;
-            };
-            match self.shm.send_data(peer, id.data().as_ffi(), sent, &bytes[sent..]) {
-                Ok(None) => break,
-                Ok(Some(more)) if sent + more < len => {
-                    self.send_state(id).stage = Stage::Streaming(sent + more);
-                }
-                Ok(Some(_)) => {
-                    self.peers[peer].streams.pop_front();
-                    let status = self.sent_status(id);
-                    self.finish(id, Ok(status));
-                }
-                Err(fault) => {
-                    let error = self.error_for(peer, fault);
-                    self.withdraw(id, error);
-                }
+            if !self.advance_stream(peer, id) {
+                break;
             }
             has_moved = true;
         }
         has_moved
+    }
+
+    /// Takes the peer's oldest stream one step. False if it has to wait.
+    fn advance_stream(&mut self, peer: usize, id: RequestId) -> bool {
+        let transfer = id.data().as_ffi();
+        if let Some(Request { state: State::Send(send), .. }) = self.requests.get_mut(id)
+            && let Some(write) = &mut send.write
+        {
+            match self.links.advance_write(peer, write) {
+                Progress::Pending => return false,
+                Progress::Failed => {
+                    self.links.take_back(peer, (*send.write.take().expect("it is writing")).into())
+                }
+                Progress::Complete => {
+                    self.requests[id].state = State::Confirming(self.sent_status(id));
+                    self.defer(peer, Queued::Control(Frame::Given(transfer), Some(id)));
+                }
+            }
+            return true;
+        }
+        if let Some((&Send { stage: Stage::Streaming(sent), len, .. }, bytes)) =
+            self.requests.get(id).and_then(Request::outgoing)
+        {
+            match self.links.send_data(peer, transfer, sent, &bytes[sent..]) {
+                Ok(None) => return false,
+                Ok(Some(more)) if sent + more < len => {
+                    self.send_state(id).stage = Stage::Streaming(sent + more);
+                    return true;
+                }
+                Ok(Some(_)) => {
+                    let status = self.sent_status(id);
+                    self.finish_once_flushed(peer, id, status);
+                }
+                Err(fault) => {
+                    self.fail(id, self.error_for(peer, fault));
+                    self.defer(peer, Queued::Control(Frame::Withdraw(transfer), None));
+                }
+            }
+        }
+        self.peers[peer].streams.pop_front();
+        true
     }
 
     /// Copies one piece for a receiver that asked for help.
@@ -113,7 +142,7 @@ impl Engine {
             return;
         };
         let peer = self.requests[id].peer;
-        match self.shm.push_piece(peer, copy, bytes) {
+        match self.links.push_piece(peer, copy, bytes) {
             Step::Copied(_) => self.pushing.push_front(id),
             Step::NoneLeft => {}
             Step::Abandoned => self.start_stream(peer, id),
@@ -121,7 +150,7 @@ impl Engine {
                 let (status, copy) = (self.sent_status(id), self.send_state(id).direct.take());
                 self.requests[id].state = State::Confirming(status);
                 self.enqueue(peer, Queued::Control(Frame::Given(id.data().as_ffi()), Some(id)));
-                copy.map(|copy| self.shm.end_copy(peer, *copy));
+                copy.map(|copy| self.links.end_copy(peer, *copy));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Peers coming and going.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::requests::State;
 use super::send::Queued;
@@ -14,6 +15,8 @@ pub(super) struct PeerState {
     pub outbox: VecDeque<Queued>,
     /// Sends with data to go, once the outbox is empty.
     pub streams: VecDeque<RequestId>,
+    /// Requests whose last frame a socket has not taken all of yet.
+    pub unflushed: Vec<RequestId>,
     pub is_in_backlog: bool,
     /// How many of the unmatched messages are its.
     pub unmatched: usize,
@@ -32,38 +35,51 @@ pub(super) struct PeerState {
 
 impl PeerState {
     pub fn has_backlog(&self) -> bool {
-        !(self.outbox.is_empty() && self.streams.is_empty())
+        !(self.outbox.is_empty() && self.streams.is_empty() && self.unflushed.is_empty())
     }
 }
 
 impl Engine {
     /// The lowest number that a new connection can have.
     pub fn vacant_peer(&mut self) -> Result<usize> {
-        self.shm.check_lives();
-        self.shm.evict_departed();
+        self.links.shm.check_lives();
+        self.links.shm.evict_departed();
         let is_free = |&peer: &usize| {
-            self.peers.get(peer).is_none_or(|state| !state.is_held) && self.shm.is_vacant(peer)
+            self.peers.get(peer).is_none_or(|state| !state.is_held)
+                && self.links.shm.is_vacant(peer)
         };
         let (action, limit, value) = ("accept", "connections of one listener", MAX_LINKS as u64);
         (0..MAX_LINKS).find(is_free).ok_or(Error::Limit { action, limit, value, needed: value + 1 })
     }
 
-    /// Adds the card's owner as `peer`, which is vacant or the next number.
-    pub fn add_peer(
+    /// Adds the card's owner as `peer`, on vacant link number `link`. It knows us as `our_number`.
+    pub fn add_local_peer(
         &mut self,
         peer: usize,
         name: Peer,
+        link: usize,
         card: Card,
         our_number: usize,
     ) -> Result<()> {
         if our_number >= MAX_LINKS {
             return Err(Error::Protocol { peer: name, reason: "a link that cannot exist" });
         }
-        self.shm.connect(peer, card, our_number)?;
+        self.links.add_local(peer, link, card, our_number).map(|()| self.add_peer(peer, name))
+    }
+
+    /// Adds a peer that the network already has.
+    pub fn add_remote_peer(&mut self, peer: usize, name: Peer) {
+        self.links.add_route(peer, None);
+        self.add_peer(peer, name);
+    }
+
+    /// `peer` is vacant, or the next number.
+    fn add_peer(&mut self, peer: usize, name: Peer) {
         let state = PeerState {
             name,
             outbox: VecDeque::new(),
             streams: VecDeque::new(),
+            unflushed: Vec::new(),
             is_in_backlog: self.backlog.contains(&peer),
             unmatched: 0,
             latest_match: RequestId::default(),
@@ -78,7 +94,35 @@ impl Engine {
             None => self.peers.push(state),
         }
         self.open_peers += usize::from(Some(peer) != self.rank);
-        Ok(())
+    }
+
+    /// Connects to every remote rank, all of which do the same.
+    pub fn connect_all(&mut self, deadline: Deadline) -> Result<()> {
+        /// The lower rank of a pair calls. After this long the higher does too, to learn if it lives.
+        const PATIENCE: Duration = Duration::from_millis(500);
+        let remote: Vec<_> =
+            (0..self.peers.len()).filter(|&peer| !self.links.is_local(peer)).collect();
+        let (mut pending, rank) = (remote.clone(), self.rank);
+        let soon = Deadline::from(deadline.remaining().map_or(PATIENCE, |time| time.min(PATIENCE)));
+        for (called, deadline) in [(rank, soon), (None, deadline)] {
+            let Some(net) = &mut self.links.net else { return Ok(()) };
+            net.is_starting = true;
+            pending.iter().filter(|&&peer| Some(peer) > called).for_each(|&peer| net.reach(peer));
+            self.wait(deadline, |engine, _| {
+                let net = engine.links.net.as_ref()?;
+                pending.retain(|&peer| net.outcome_of_call(peer).is_none());
+                pending.is_empty().then_some(())
+            });
+        }
+        self.links.net.iter_mut().for_each(|net| net.is_starting = false);
+        self.progress();
+        let mut ends = remote.iter().filter_map(|&peer| self.peers[peer].end.clone());
+        let failure = ends.find(|end| matches!(end, Error::Unreachable { .. }));
+        let reason = "it did not answer within NEARWIRE_START_TIMEOUT; see firewalls and routes, and NEARWIRE_INTERFACES";
+        let silent = pending
+            .first()
+            .map(|&peer| Error::Unreachable { peer: self.name(peer), reason: reason.into() });
+        failure.or(silent).map_or(Ok(()), Err)
     }
 
     pub(super) fn error_for(&self, peer: usize, fault: Fault) -> Error {
@@ -95,6 +139,8 @@ impl Engine {
         match ending {
             Ending::Closed => Error::Closed { peer, clean: true },
             Ending::Died => Error::Closed { peer, clean: false },
+            Ending::Lost => Error::PeerLost { peer },
+            Ending::Unreachable(reason) => Error::Unreachable { peer, reason: reason.into() },
             Ending::Broken(reason) => Error::Protocol { peer, reason },
         }
     }
@@ -105,6 +151,12 @@ impl Engine {
             return;
         }
         let is_expected = matches!(error, Error::Closed { clean: true, .. } | Error::ClosedHere);
+        // The adapter must be done with every buffer first. A local peer's claims need its link.
+        let is_local = self.links.is_local(peer);
+        if !is_local && !self.links.disconnect(peer) && !is_expected {
+            self.peers[peer].lost_send.get_or_insert(error.clone());
+        }
+        self.settle_unflushed(peer, Some(error.clone()));
         let transfers: Vec<_> = self.incoming.keys().filter(|key| key.0 == peer).copied().collect();
         for key in transfers {
             if let Some(id) = self.drop_transfer(key) {
@@ -121,7 +173,9 @@ impl Engine {
         for id in self.requests_where(|request| request.peer == peer) {
             self.cancel(id, error.clone());
         }
-        self.shm.disconnect(peer);
+        if is_local {
+            self.links.disconnect(peer);
+        }
         let state = &mut self.peers[peer];
         state.outbox.clear();
         (state.parked, state.stall, state.end) = (None, None, Some(error));
@@ -147,7 +201,22 @@ impl Engine {
             sends.last().map(|&id| engine.requests[id].peer)
         };
         self.wait(deadline, |engine, _| first_unfinished(engine).is_none().then_some(()));
-        first_unfinished(self).map_or(Ok(()), |peer| Err(self.timeout(peer)))
+        let unfinished = first_unfinished(self);
+        let undelivered = if is_panicking { None } else { self.close_remote(peer, deadline) };
+        unfinished.or(undelivered).map_or(Ok(()), |peer| Err(self.timeout(peer)))
+    }
+
+    /// Waits until the hosts of remote peers have all that was sent. Returns one that has not.
+    fn close_remote(&mut self, peer: usize, deadline: Deadline) -> Option<usize> {
+        let is_closed =
+            |engine: &mut Self, peer| engine.links.remote(peer).is_none_or(|net| net.close(peer));
+        let peers = if peer == ANY_SOURCE { 0..self.peers.len() } else { peer..peer + 1 };
+        let mut open: Vec<_> = peers.filter(|&peer| !is_closed(self, peer)).collect();
+        self.wait(deadline, |engine, _| {
+            while open.pop_if(|&mut peer| is_closed(engine, peer)).is_some() {}
+            open.is_empty().then_some(())
+        });
+        open.pop()
     }
 
     /// Closes one connection, and drops the messages from it that were never received.
@@ -174,7 +243,7 @@ impl Engine {
     /// Frees a closed connection's number.
     pub fn release_peer(&mut self, peer: usize) {
         self.peers[peer].is_held = false;
-        self.shm.evict_departed();
+        self.links.shm.evict_departed();
     }
 
     /// Closes every link. An error means that a send was not delivered.
@@ -186,6 +255,7 @@ impl Engine {
         for peer in 0..self.peers.len() {
             result = result.and(self.shut_out(peer));
         }
+        self.links.net.iter_mut().for_each(|net| net.stop_listening());
         self.is_closed = true;
         result
     }

@@ -7,10 +7,10 @@ use super::pace::{Lull, Rest};
 use super::receive::Body;
 use super::requests::State;
 use super::{Engine, Envelope};
-use crate::sys::coarse_millis;
-use crate::transport::shm::{Front, LIFE_CHECK_PERIOD};
-use crate::transport::{Fault, Frame, Payload};
-use crate::{Deadline, Error, Result};
+use crate::sys::{coarse_millis, copy};
+use crate::transport::shm::LIFE_CHECK_PERIOD;
+use crate::transport::{Fault, Frame, Front, Payload, TransferId};
+use crate::{ANY_TAG, Deadline, Error, Result};
 
 /// A whole ring, so that one pass sees everything that was sent before it began.
 const FRAMES_PER_PASS: usize = crate::ring::MOST_ENTRIES;
@@ -38,6 +38,8 @@ impl Engine {
         if let Some(answer) = check(self, Look::Quick) {
             return Some(answer);
         }
+        // Short waits in a row must not hide a death, however busy the other peers keep them.
+        self.links.shm.check_lives();
         let mut rest = if deadline == Deadline::Now { Rest::Waited } else { Rest::Spun };
         let (mut lull, mut next_review, mut last_passes) = (Lull::default(), None, LAST_PASSES);
         loop {
@@ -48,7 +50,7 @@ impl Engine {
                 is_review = is_late || now >= *next_review.get_or_insert(now + LIFE_CHECK_PERIOD);
                 if is_review {
                     next_review = Some(now + LIFE_CHECK_PERIOD);
-                    self.shm.check_lives();
+                    self.links.shm.check_lives();
                 }
             }
             let has_moved = self.progress();
@@ -79,15 +81,15 @@ impl Engine {
     fn sleep(&mut self, deadline: Deadline) {
         // Nothing announces that memory has become available.
         let retry = (!self.stalled.is_empty()).then_some(Duration::from_millis(LIFE_CHECK_PERIOD));
-        self.shm.sleep(deadline.remaining().into_iter().chain(retry).min());
+        self.links.sleep(deadline.remaining().into_iter().chain(retry).min());
     }
 
     /// One pass over all that may have work. True if anything moved.
     #[inline]
     pub(super) fn progress(&mut self) -> bool {
-        self.shm.close_inbound_lanes();
+        self.links.shm.close_inbound_lanes();
         let mut has_moved = !self.stalled.is_empty() && self.retry_stalled();
-        self.shm.take_active(&mut self.active);
+        self.links.take_active(&mut self.active);
         for index in 0..self.active.len() {
             has_moved |= self.drain(self.active[index]);
         }
@@ -127,9 +129,14 @@ impl Engine {
         }
         let completions = self.completions;
         for taken in 0..FRAMES_PER_PASS {
-            let is_copied = match self.shm.front(peer) {
-                Front::Empty if !self.shm.has_ended(peer) => return taken > 0,
+            let is_copied = match self.links.front(peer, false) {
+                Front::Empty if !self.links.has_ended(peer) => return taken > 0,
                 Front::Message(message) => self.copy_to_posted(peer, message).is_some(),
+                Front::Data { id, offset, len } => match self.read_data(peer, id, offset, len) {
+                    Ok(0) if !self.links.has_ended(peer) => return taken > 0,
+                    Ok(count) => count > 0,
+                    Err(fault) => return self.on_fault(peer, fault) || taken > 0,
+                },
                 _ => false,
             };
             if !is_copied && let ControlFlow::Break(has_moved) = self.take_frame(peer) {
@@ -140,14 +147,28 @@ impl Engine {
                 break;
             }
         }
-        self.shm.revisit(peer);
+        self.links.revisit(peer);
         true
+    }
+
+    #[inline(never)]
+    fn read_data(
+        &mut self,
+        peer: usize,
+        id: TransferId,
+        offset: usize,
+        len: usize,
+    ) -> Result<usize, Fault> {
+        self.admit(peer, Frame::Data(id, offset))?;
+        self.on_data((peer, id), offset, len, |links, target| {
+            links.remote(peer).map_or(0, |net| net.read_data(peer, target))
+        })
     }
 
     /// Breaks if no frame was dealt with, saying whether the peer has ended.
     #[inline(never)]
     fn take_frame(&mut self, peer: usize) -> ControlFlow<bool> {
-        let handled = match self.shm.receive(peer) {
+        let handled = match self.links.receive(peer) {
             Ok(None) => return ControlFlow::Break(false),
             Ok(Some((frame, payload))) => self.handle(peer, frame, payload),
             Err(fault) => Err(fault),
@@ -178,6 +199,9 @@ impl Engine {
             return Err(error.into());
         }
         match frame {
+            Frame::Message(label) | Frame::Offer { label, .. } if label.tag == ANY_TAG => {
+                return Err(Fault::broken("a tag that cannot be sent"));
+            }
             Frame::Message(label) => {
                 let order = self.take_order();
                 self.arrive(Envelope::new(peer, label), order, Body::Whole(payload));
@@ -188,7 +212,12 @@ impl Engine {
             Frame::Accept(id) => self.on_accept(peer, id),
             Frame::Share(id, place) => self.on_share(peer, id, place),
             Frame::Taken(id) => self.on_taken(peer, id),
-            Frame::Data(id, offset) => self.on_data((peer, id), offset, &payload)?,
+            Frame::Data(id, offset) => {
+                self.on_data((peer, id), offset, payload.len(), |_, target| {
+                    copy(target, &payload);
+                    target.len()
+                })?;
+            }
             Frame::Given(id) => self.on_given((peer, id))?,
             Frame::Withdraw(id) => {
                 self.drop_transfer((peer, id)).into_iter().for_each(|id| self.repost(id))
@@ -238,7 +267,7 @@ impl Engine {
                     Err(fault) => has_moved |= self.on_fault(peer, fault),
                 }
             }
-            self.shm.revisit(peer);
+            self.links.revisit(peer);
         }
         has_moved
     }

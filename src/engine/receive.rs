@@ -5,15 +5,29 @@ use super::progress::Look;
 use super::requests::State;
 use super::{ANY_SOURCE, EAGER_LIMIT, Engine, Envelope, RequestId, ScopeId};
 use crate::bytes::Bytes;
-use crate::sys::copy;
 use crate::sys::region::{Lease, Region};
-use crate::transport::{Payload, TransferId};
+use crate::sys::{coarse_millis, copy};
+use crate::transport::shm::LIFE_CHECK_PERIOD;
+use crate::transport::{Label, Payload, TransferId};
 use crate::{Deadline, Error, Result, Status};
 
 /// What an unmatched message is charged for its place in the queues.
 pub(super) const MESSAGE_OVERHEAD: usize = 192;
 /// This many of a peer's small unmatched messages may wait in its heap. More are copied out.
 const HELD_IN_PLACE: usize = 16;
+/// As that, for the small messages that the program keeps.
+const KEPT_IN_PLACE: usize = 128;
+
+/// Copies a small message out of its sender's heap: many should tie up our memory, not its blocks.
+#[cold]
+fn free_sender(payload: &mut Payload) {
+    if matches!(payload, Payload::Shared(_))
+        && payload.len() <= EAGER_LIMIT
+        && let Ok(copy) = Bytes::copy_of(payload)
+    {
+        *payload = Payload::Private(copy);
+    }
+}
 
 /// What a receive does with its message.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,11 +94,18 @@ impl Engine {
         element: usize,
         deadline: Deadline,
     ) -> Result<(Status, Payload)> {
-        if let Some(received) = self.view_soon(pattern, element, deadline) {
-            return Ok(received);
+        let (status, mut payload) = match self.view_soon(pattern, element, deadline) {
+            Some(received) => received,
+            None => {
+                let status =
+                    self.receive_by_request(pattern, None, Target::InPlace(element), deadline)?;
+                (status, self.delivered.take().expect("a finished receive has its message"))
+            }
+        };
+        if matches!(&payload, Payload::Shared(view) if view.held() > KEPT_IN_PLACE) {
+            free_sender(&mut payload);
         }
-        let status = self.receive_by_request(pattern, None, Target::InPlace(element), deadline)?;
-        Ok((status, self.delivered.take().expect("a finished receive has its message")))
+        Ok((status, payload))
     }
 
     #[inline(never)]
@@ -125,11 +146,36 @@ impl Engine {
         deadline: Deadline,
         scope: Option<ScopeId>,
     ) -> RequestId {
+        let death = self.is_review_due(pattern).then(|| self.review(pattern)).flatten();
         let order = self.take_order();
         let receive = Receive { pattern, order, target, deadline, stage: Stage::Posted };
         let id = self.add_request(pattern.source(), region, scope, State::Receive(receive));
-        self.match_or_queue(id, pattern, order);
+        match death {
+            Some(error) => self.fail(id, error),
+            None => self.match_or_queue(id, pattern, order),
+        }
         id
+    }
+
+    /// An any-source receive that always finds a message must still hear of a death.
+    #[inline(always)]
+    pub(super) fn is_review_due(&self, pattern: Envelope) -> bool {
+        pattern.source() == ANY_SOURCE
+            && (!self.unreported.is_empty() || coarse_millis() >= self.next_review)
+    }
+
+    /// The death that the receive must report, once the dead peer has no message left for it.
+    #[cold]
+    fn review(&mut self, pattern: Envelope) -> Option<Error> {
+        if self.unreported.is_empty() {
+            self.next_review = coarse_millis() + LIFE_CHECK_PERIOD;
+            self.links.shm.check_lives();
+            self.progress();
+        }
+        let label = Label { context: pattern.context, tag: pattern.tag };
+        let is_drained =
+            |peer: &mut usize| self.unmatched.find(Envelope::new(*peer, label)).is_none();
+        self.unreported.pop_front_if(is_drained).and_then(|peer| self.peers[peer].end.clone())
     }
 
     #[inline]
@@ -197,13 +243,10 @@ impl Engine {
     fn keep_unmatched(&mut self, envelope: Envelope, order: u64, mut body: Body) {
         let peer = &mut self.peers[envelope.source()];
         peer.unmatched += 1;
-        // A flood should tie up the receiver's memory, not the sender's few blocks.
-        if let Body::Whole(payload @ Payload::Shared(_)) = &mut body
+        if let Body::Whole(payload) = &mut body
             && peer.unmatched > HELD_IN_PLACE
-            && payload.len() <= EAGER_LIMIT
-            && let Ok(copy) = Bytes::copy_of(payload)
         {
-            *payload = Payload::Private(copy);
+            free_sender(payload);
         }
         let key = body.transfer().map(|transfer| (envelope.source(), transfer));
         let charge = MESSAGE_OVERHEAD

@@ -3,7 +3,7 @@
 use super::progress::Look;
 use super::receive::Receive;
 use super::send::Send;
-use super::{ANY_SOURCE, Engine, Mode};
+use super::{ANY_SOURCE, Engine, Envelope, Mode};
 use crate::sys::region::{Ended, Lease, Region};
 use crate::transport::Label;
 use crate::{Deadline, Error, Result, Status};
@@ -80,7 +80,7 @@ impl Engine {
             self.scopes[scope].pending += 1;
             self.scopes[scope].handles += 1;
         }
-        self.shm.close_inbound_lanes();
+        self.links.shm.close_inbound_lanes();
         self.unfinished += 1;
         let buffer = region.map_or(Buffer::None, Buffer::Lent);
         self.requests.insert(Request { peer, buffer, state, scope, has_handle: true })
@@ -263,6 +263,9 @@ impl Engine {
     pub fn close_scope(&mut self, scope: ScopeId, has_failed: bool) -> Result<()> {
         let mut has_cancelled = false;
         self.wait(Deadline::Never, |engine, look| {
+            if look != Look::Quick {
+                engine.note_failures_of_handles(scope);
+            }
             let ScopeState { pending, failure, .. } = &engine.scopes[scope];
             let has_failed = has_failed || failure.is_some();
             if *pending > 0 && (look != Look::Quick || has_failed && !has_cancelled) {
@@ -271,15 +274,22 @@ impl Engine {
             }
             (engine.scopes[scope].pending == 0).then_some(())
         });
-        // Handles that outlive the scope keep their results, but the scope reports them too.
-        for id in if self.scopes[scope].handles > 0 { self.members(scope) } else { Vec::new() } {
-            let request = &mut self.requests[id];
-            request.scope = None;
-            if let State::Done(Err(error)) = &request.state {
+        self.note_failures_of_handles(scope)
+            .into_iter()
+            .for_each(|id| self.requests[id].scope = None);
+        self.scopes.remove(scope).failure.map_or(Ok(()), Err)
+    }
+
+    /// Handles that outlive a scope's body keep their results, but the scope reports them too.
+    /// Returns the scope's members, if it has such handles.
+    fn note_failures_of_handles(&mut self, scope: ScopeId) -> Vec<RequestId> {
+        let members = if self.scopes[scope].handles > 0 { self.members(scope) } else { Vec::new() };
+        for &id in &members {
+            if let State::Done(Err(error)) = &self.requests[id].state {
                 self.scopes[scope].failure.get_or_insert_with(|| (**error).clone());
             }
         }
-        self.scopes.remove(scope).failure.map_or(Ok(()), Err)
+        members
     }
 
     fn prune_scope(&mut self, scope: ScopeId, has_failed: bool, look: Look) {
@@ -310,6 +320,7 @@ impl Engine {
         &mut self,
         send: RequestId,
         receive: RequestId,
+        pattern: Envelope,
         deadline: Deadline,
     ) -> Result<Status> {
         let both = [send, receive];
@@ -318,8 +329,12 @@ impl Engine {
             State::Done(Err(error)) => Some((**error).clone()),
             _ => None,
         });
-        // A message that is merely too long must not take the send down with it.
-        if let Some(failure) = failure.filter(|error| !matches!(error, Error::TooLong { .. })) {
+        let failure = match failure {
+            // That must not take our send down with it, nor leave the peer's waiting as ours does.
+            Some(Error::TooLong { .. }) => self.fetch_unmatched(pattern).err(),
+            other => other,
+        };
+        if let Some(failure) = failure {
             both.into_iter().for_each(|id| self.stop(id, failure.clone()));
         }
         let sent = self.complete(send, deadline).0;
@@ -339,10 +354,15 @@ impl Engine {
         if self.is_closed {
             return Some(Error::ClosedHere);
         }
+        // Only a connection would tell us of a remote peer's end.
         if source != ANY_SOURCE {
+            if let Some(net) = self.links.remote(source) {
+                net.reach(source)
+            }
             let trouble = self.peers[source].end.clone().or(self.peers[source].stall.clone());
             return trouble.or(only_ourselves.filter(|_| Some(source) == self.rank));
         }
+        self.links.net.iter_mut().for_each(|net| net.reach_anyone());
         if let Some(peer) = self.unreported.pop_front() {
             return self.peers[peer].end.clone();
         }

@@ -9,8 +9,9 @@ use crate::bytes::Bytes;
 use crate::config::LargeCopy;
 use crate::sys::region::{Lease, Region};
 use crate::transport::shm::{Block, DirectCopy};
+use crate::transport::verbs::Write;
 use crate::transport::{Fault, Frame, Label, Way};
-use crate::{Deadline, Result, Status};
+use crate::{Deadline, Error, Result, Status};
 
 /// Messages up to this size are sent whole.
 pub const EAGER_LIMIT: usize = 8 << 10;
@@ -39,6 +40,8 @@ pub(super) struct Send {
     /// Whether the receiver has answered the offer.
     pub is_matched: bool,
     pub direct: Option<Box<DirectCopy>>,
+    /// Takes the place of the stream while it lasts.
+    pub write: Option<Box<Write>>,
     /// Stands in for the caller's buffer once that has been given back early.
     pub copy: Option<Bytes>,
 }
@@ -72,18 +75,19 @@ pub(super) enum Queued {
 }
 
 impl Engine {
-    /// Sends a small message if there is room now. Errors are left for a slower path to find again.
+    /// Sends a small message to a local peer if there is room now. Errors are left for a slower path.
     #[inline(always)]
     pub fn send_eagerly(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
         bytes.len() <= EAGER_LIMIT
+            && self.links.is_local(peer)
             && matches!(self.has_room(peer, bytes.len()), Ok(true))
-            && self.shm.send_copy(peer, label, bytes).is_ok()
+            && self.links.send_copy(peer, label, bytes).is_ok()
     }
 
     /// Whether a whole message can go now without overtaking another.
     #[inline(always)]
     fn has_room(&mut self, peer: usize, len: usize) -> Result<bool, Fault> {
-        Ok(self.peers[peer].outbox.is_empty() && self.shm.has_room(peer, len)?)
+        Ok(self.peers[peer].outbox.is_empty() && self.links.has_room(peer, len)?)
     }
 
     #[inline(always)]
@@ -115,13 +119,50 @@ impl Engine {
         deadline: Deadline,
     ) -> Result<()> {
         self.wait_for_room(peer, bytes.len(), deadline)?;
-        self.shm.send_copy(peer, label, bytes).map_err(|fault| self.error_for(peer, fault))
+        self.links.send_copy(peer, label, bytes).map_err(|fault| self.error_for(peer, fault))?;
+        self.wait_for_flush(peer, deadline)
+    }
+
+    /// What a socket did not take moves only during our calls, so a caller with time waits for it.
+    #[inline(always)]
+    pub fn wait_for_flush(&mut self, peer: usize, deadline: Deadline) -> Result<()> {
+        if self.links.is_local(peer) { Ok(()) } else { self.await_flush(peer, deadline) }
+    }
+
+    #[inline(never)]
+    fn await_flush(&mut self, peer: usize, deadline: Deadline) -> Result<()> {
+        let flushed = self.wait(deadline, |engine, look| match engine.links.is_flushed(peer) {
+            Ok(false) if look != Look::Stuck || engine.peers[peer].stall.is_none() => None,
+            Ok(_) => Some(Ok(())),
+            Err(fault) => Some(Err(engine.error_for(peer, fault))),
+        });
+        flushed.unwrap_or(Ok(()))
+    }
+
+    /// As [`Self::wait_for_flush`], for a request whose last frame has been sent.
+    #[inline]
+    pub(super) fn finish_once_flushed(&mut self, peer: usize, id: RequestId, status: Status) {
+        if let Ok(true) = self.links.is_flushed(peer) {
+            return self.finish(id, Ok(status));
+        }
+        self.requests[id].state = State::Confirming(status);
+        self.peers[peer].unflushed.push(id);
+        self.note_backlog(peer);
+    }
+
+    /// Finishes those requests, or fails them with `error`.
+    pub(super) fn settle_unflushed(&mut self, peer: usize, error: Option<Error>) {
+        for id in std::mem::take(&mut self.peers[peer].unflushed) {
+            if let Some(&Request { state: State::Confirming(status), .. }) = self.requests.get(id) {
+                self.finish(id, error.clone().map_or(Ok(status), |error| Err(error.into())));
+            }
+        }
     }
 
     /// Sends a loan. [`Self::wait_for_room`] must have allowed it.
     #[inline]
     pub fn send_block(&mut self, peer: usize, label: Label, block: Block, len: usize) {
-        self.shm.send_block(peer, label, block, len);
+        self.links.send_block(peer, label, block, len);
     }
 
     /// A send that is complete or withdrawn when this returns.
@@ -152,17 +193,31 @@ impl Engine {
         scope: Option<ScopeId>,
     ) -> RequestId {
         let (len, stage) = (region.len(), Stage::Queued);
-        let send = Send { label, len, mode, stage, is_matched: false, direct: None, copy: None };
+        let send = Send {
+            label,
+            len,
+            mode,
+            stage,
+            is_matched: false,
+            direct: None,
+            write: None,
+            copy: None,
+        };
         let id = self.add_request(peer, Some(region), scope, State::Send(send));
         self.enqueue(peer, Queued::Send(id));
         id
     }
 
     pub(super) fn enqueue(&mut self, peer: usize, item: Queued) {
-        self.shm.close_outbound_lane(peer);
-        self.peers[peer].outbox.push_back(item);
+        self.defer(peer, item);
         self.flush(peer);
         self.note_backlog(peer);
+    }
+
+    /// As [`Self::enqueue`] from within a flush, which would otherwise recurse once for each send.
+    pub(super) fn defer(&mut self, peer: usize, item: Queued) {
+        self.links.close_outbound_lane(peer);
+        self.peers[peer].outbox.push_back(item);
     }
 
     pub(super) fn note_backlog(&mut self, peer: usize) {
@@ -174,7 +229,14 @@ impl Engine {
 
     /// Sends what there is room for. True if anything moved.
     pub(super) fn flush(&mut self, peer: usize) -> bool {
-        let mut has_moved = false;
+        let mut has_moved = !self.peers[peer].unflushed.is_empty();
+        if has_moved {
+            match self.links.is_flushed(peer) {
+                Ok(false) => return false,
+                flushed => self
+                    .settle_unflushed(peer, flushed.err().map(|fault| self.error_for(peer, fault))),
+            }
+        }
         while let Some(&item) = self.peers[peer].outbox.front() {
             let is_out = match item {
                 Queued::Send(id) => self.launch(peer, id).unwrap_or_else(|fault| {
@@ -188,17 +250,19 @@ impl Engine {
                 return has_moved;
             }
             self.peers[peer].outbox.pop_front();
-            self.shm.close_outbound_lane(peer);
+            self.links.close_outbound_lane(peer);
             has_moved = true;
         }
         self.stream(peer) || has_moved
     }
 
     fn send_control(&mut self, peer: usize, frame: Frame, then: Option<RequestId>) -> bool {
-        match self.shm.has_room(peer, 0) {
-            Ok(true) => self.shm.send_bare(peer, frame),
+        let sent = match self.links.has_room(peer, 0) {
             Ok(false) => return false,
-            Err(Fault::Ended(_)) => {}
+            room => room.and_then(|_| self.links.send_bare(peer, frame)),
+        };
+        match sent {
+            Ok(()) | Err(Fault::Ended(_)) => {}
             Err(Fault::Local(error)) => {
                 self.stall(peer, *error);
                 return false;
@@ -207,7 +271,7 @@ impl Engine {
         if let Some(id) = then
             && let Some(&Request { state: State::Confirming(status), .. }) = self.requests.get(id)
         {
-            self.finish(id, Ok(status));
+            self.finish_once_flushed(peer, id, status);
         }
         true
     }
@@ -219,12 +283,12 @@ impl Engine {
         };
         let Send { label, len, mode, .. } = *send;
         let is_whole = len <= EAGER_LIMIT && mode != Mode::Synchronous;
-        if !self.shm.has_room(peer, if is_whole { len } else { 0 })? {
+        if !self.links.has_room(peer, if is_whole { len } else { 0 })? {
             return Ok(false);
         }
         if is_whole {
-            self.shm.send_copy(peer, label, bytes)?;
-            self.finish(id, Ok(Status::sent(peer, label, len)));
+            self.links.send_copy(peer, label, bytes)?;
+            self.finish_once_flushed(peer, id, Status::sent(peer, label, len));
             return Ok(true);
         }
         let transfer = id.data().as_ffi();
@@ -235,18 +299,23 @@ impl Engine {
             LargeCopy::Auto => mode == Mode::Nonblocking && len >= SMALLEST_KERNEL_COPY,
             choice => choice == LargeCopy::Kernel,
         };
-        if let Some(region) = request.buffer.region()
-            && len > EAGER_LIMIT
-            && (self.shm.is_in_heap(region) || prefers_kernel && self.shm.kernel_copy_works(peer))
+        let source = request.buffer.region().map(|region| &*region).filter(|_| len > EAGER_LIMIT);
+        if let Some(source) = source
+            && let Some(copy) =
+                self.links.offer_direct(peer, label, transfer, source, prefers_kernel)?
         {
-            send.direct = Some(self.shm.offer_direct(peer, label, transfer, region)?.into());
-            send.stage = Stage::Offered;
-        } else if mode != Mode::Synchronous && len <= STREAM_LIMIT && !self.shm.is_congested() {
-            self.shm.send_bare(peer, Frame::Offer { label, id: transfer, len, way: Way::Streamed });
+            (send.stage, send.direct) = (Stage::Offered, Some(copy.into()));
+        } else if mode != Mode::Synchronous
+            && len <= STREAM_LIMIT
+            && !self.links.prefers_to_ask(peer, source)
+        {
+            self.links
+                .send_bare(peer, Frame::Offer { label, id: transfer, len, way: Way::Streamed })?;
             send.stage = Stage::Streaming(0);
             self.peers[peer].streams.push_back(id);
         } else {
-            self.shm.send_bare(peer, Frame::Offer { label, id: transfer, len, way: Way::OnAccept });
+            self.links
+                .send_bare(peer, Frame::Offer { label, id: transfer, len, way: Way::OnAccept })?;
             send.stage = Stage::Offered;
         }
         Ok(true)

@@ -4,8 +4,7 @@
 
 use super::{ANY_SOURCE, Engine, Envelope};
 use crate::sys::pause;
-use crate::transport::Payload;
-use crate::transport::shm::{Front, Whole};
+use crate::transport::{Front, Payload, Whole};
 use crate::{Deadline, Status};
 
 /// With more links than this to poll, a full pass is due, which forgets the idle ones.
@@ -19,23 +18,25 @@ impl Engine {
             && self.incoming.is_empty()
             && self.backlog.is_empty()
             && self.stalled.is_empty()
+            && !self.links.needs_pass()
     }
 
     /// The frame that comes next from the pattern's source, and who that is.
     #[inline(always)]
     fn next_in_line(&mut self, pattern: Envelope) -> (usize, Front) {
         if pattern.source() != ANY_SOURCE {
-            return (pattern.source(), self.shm.front(pattern.source()));
+            return (pattern.source(), self.links.front(pattern.source(), true));
         }
-        let count = self.shm.list_active();
-        if count > MOST_POLLED {
+        let count = self.links.shm.list_active();
+        // With no network, a link's number is its peer's.
+        if count > MOST_POLLED || self.links.net.is_some() {
             return (0, Front::Other);
         }
         for _ in 0..count {
             // In turn, so that a flood from one peer starves no other.
             self.turn = if self.turn + 1 < count { self.turn + 1 } else { 0 };
-            let peer = self.shm.active(self.turn);
-            match self.shm.front(peer) {
+            let peer = self.links.shm.active(self.turn);
+            match self.links.shm.front(peer) {
                 Front::Empty => {}
                 front => return (peer, front),
             }
@@ -46,7 +47,8 @@ impl Engine {
     /// The message that a new receive would get, if it is whole and comes within `polls` more looks.
     #[inline(always)]
     fn find_in_rings(&mut self, pattern: Envelope, polls: u32) -> Option<(usize, Whole)> {
-        if self.unmatched.find(pattern).is_some() {
+        if !self.is_quiet() || self.is_review_due(pattern) || self.unmatched.find(pattern).is_some()
+        {
             return None;
         }
         let mut poll = 0;
@@ -65,15 +67,15 @@ impl Engine {
     #[inline(always)]
     fn await_in_rings(&mut self, pattern: Envelope, deadline: Deadline) -> Option<(usize, Whole)> {
         let polls = if matches!(deadline, Deadline::Now) { 0 } else { self.pace.spins() };
-        if self.is_quiet() { self.find_in_rings(pattern, polls) } else { None }
+        self.find_in_rings(pattern, polls)
     }
 
     #[inline(always)]
     fn copy_found(&mut self, (peer, message): (usize, Whole), buffer: &mut [u8]) -> Option<Status> {
-        self.shm.copy_front(peer, message, buffer.get_mut(..message.len)?)?;
+        self.links.copy_front(peer, message, buffer.get_mut(..message.len)?)?;
         // A pass or a new request closes the lane again, and only those can end the quiet.
         if message.len == buffer.len() && self.is_quiet() && self.peers[peer].unmatched == 0 {
-            self.shm.open_inbound_lane(peer);
+            self.links.open_inbound_lane(peer);
         }
         Some(Status { source: peer, tag: message.label.tag, len: message.len })
     }
@@ -103,15 +105,12 @@ impl Engine {
             return None;
         }
         let status = Status { source: peer, tag: message.label.tag, len: message.len };
-        Some((status, self.shm.view_front(peer, message).ok()?))
+        Some((status, self.links.view_front(peer, message).ok()?))
     }
 
     /// For a nonblocking receive whose message is already there.
     #[inline]
     pub fn copy_now(&mut self, pattern: Envelope, buffer: &mut [u8]) -> Option<Status> {
-        if !self.posted.is_empty() || !self.stalled.is_empty() {
-            return None;
-        }
         let found = self.find_in_rings(pattern, 0)?;
         self.copy_found(found, buffer)
     }
@@ -123,7 +122,7 @@ impl Engine {
         let (place, id) = self.posted.find_recent(envelope)?;
         let request = &mut self.requests[id];
         let region = request.buffer.region().filter(|region| region.len() >= message.len)?;
-        self.shm.copy_front(peer, message, region.get_mut(0..message.len))?;
+        self.links.copy_front(peer, message, region.get_mut(0..message.len))?;
         self.posted.remove_recent(place);
         self.finish(id, Ok(Status::of(envelope, message.len)));
         Some(())

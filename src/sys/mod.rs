@@ -1,9 +1,12 @@
 //! Safe forms of the system calls and raw memory that the layers above need.
 
 pub mod mapping;
+pub mod pmix;
 pub mod poller;
 pub mod process;
 pub mod region;
+pub mod socket;
+pub mod verbs;
 
 use rustix::process::{Resource, getrlimit};
 
@@ -77,11 +80,22 @@ pub fn pause(polls: u32) {
 }
 
 /// A number that nobody else can guess.
-pub fn random() -> Result<u64> {
-    let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+pub fn random<T: bytemuck::Pod>() -> Result<T> {
+    let mut number = T::zeroed();
+    let flags = rustix::rand::GetRandomFlags::empty();
+    rustix::rand::getrandom(bytemuck::bytes_of_mut(&mut number), flags)
         .during("draw a random number")?;
-    Ok(u64::from_ne_bytes(bytes))
+    Ok(number)
+}
+
+/// Says something that the user must hear: to the logger, or to stderr if the program has none.
+pub fn warn(message: impl std::fmt::Display) {
+    use std::io::Write;
+    if log::max_level() == log::LevelFilter::Off {
+        let _ = std::io::stderr().write_all(format!("nearwire: {message}\n").as_bytes());
+    } else {
+        log::warn!("{message}");
+    }
 }
 
 /// Milliseconds on a clock that lags by up to a scheduler tick, and takes no system call to read.
@@ -89,4 +103,9 @@ pub fn random() -> Result<u64> {
 pub fn coarse_millis() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
     now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
+}
+
+/// The text of an error whose own says little.
+pub fn with_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }

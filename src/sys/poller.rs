@@ -1,14 +1,15 @@
 //! The one place where an endpoint sleeps.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::io::Errno;
 
 use super::During;
-use crate::Result;
+use crate::{Deadline, Result};
 
 /// Waits for descriptors. Each reports once per change, so none has to be read to quieten it.
 pub struct Poller(OwnedFd);
@@ -24,6 +25,13 @@ impl Poller {
     pub fn add(&self, source: impl AsFd, token: u64) -> Result<()> {
         epoll::add(&self.0, source, EventData::new_u64(token), EventFlags::IN | EventFlags::ET)
             .during("watch a descriptor")
+    }
+
+    /// Also reports room to write. A socket that was already watched gets the new token.
+    pub fn add_socket(&self, socket: impl AsFd, token: u64) -> Result<()> {
+        self.remove(&socket);
+        let changes = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
+        epoll::add(&self.0, socket, EventData::new_u64(token), changes).during("watch a socket")
     }
 
     /// Closing is not enough while another process has the same open file.
@@ -47,6 +55,29 @@ impl Poller {
                 return;
             }
             timeout = Some(Duration::ZERO);
+        }
+    }
+}
+
+/// Readable while there is something to report.
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Waits until one of the descriptors has something to read. False at the deadline.
+pub fn wait_readable<'a>(
+    sources: impl IntoIterator<Item = BorrowedFd<'a>>,
+    deadline: Deadline,
+) -> Result<bool> {
+    let watch = |source| PollFd::from_borrowed_fd(source, PollFlags::IN);
+    let mut sources: Vec<_> = sources.into_iter().map(watch).collect();
+    loop {
+        let timeout = deadline.remaining().and_then(|time| time.try_into().ok());
+        match poll(&mut sources, timeout.as_ref()) {
+            Err(Errno::INTR) => {}
+            ready => return ready.map(|count| count > 0).during("wait for a socket"),
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct ThisProcess {
 impl ThisProcess {
     pub fn get() -> Result<Self> {
         let page = cookie_page()?;
-        let fresh = random()? | 1;
+        let fresh = random::<u64>()? | 1;
         let cookie = page.compare_exchange(0, fresh, Relaxed, Relaxed).err().unwrap_or(fresh);
         Ok(Self { page, cookie })
     }

@@ -1,13 +1,22 @@
 //! Moves frames and bytes between endpoints, in order. What they mean is the engine's business.
 
+mod codec;
+mod counters;
+mod links;
+pub mod net;
+mod pins;
 pub mod shm;
+pub mod verbs;
 
-use std::fmt;
 use std::ops::Deref;
+
+pub use codec::Preamble;
+pub use counters::{Counters, Traffic, Transport};
+pub use links::Links;
 
 use crate::bytes::Bytes;
 use crate::ring::BODY;
-use crate::{Error, Tag};
+use crate::{Error, Result, Tag};
 
 /// The most that a frame carries in its own cache line.
 pub const INLINE: usize = BODY;
@@ -25,7 +34,10 @@ pub type TransferId = u64;
 
 /// Memory that the peer may copy from or to, in a form that only the transport understands.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Place(u64);
+pub struct Place {
+    address: u64,
+    key: u64,
+}
 
 /// How an offered message will travel.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +58,7 @@ pub enum Frame {
     Offer { label: Label, id: TransferId, len: usize, way: Way },
     /// To the sender: send it all as `Data`.
     Accept(TransferId),
-    /// To the sender: help with the direct copy, to this place.
+    /// To the sender: help with the direct copy, or write it all by RDMA, to this place.
     Share(TransferId, Place),
     /// To the sender: the receiver has it all.
     Taken(TransferId),
@@ -69,6 +81,17 @@ pub enum Payload {
     Private(Bytes),
 }
 
+impl Payload {
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let mut inline = Inline([0; INLINE]);
+        let Some(start) = inline.0.get_mut(..bytes.len()) else {
+            return Bytes::copy_of(bytes).map(Self::Private);
+        };
+        start.copy_from_slice(bytes);
+        Ok(Self::Inline(inline, bytes.len() as u8))
+    }
+}
+
 impl Deref for Payload {
     type Target = [u8];
 
@@ -82,11 +105,45 @@ impl Deref for Payload {
     }
 }
 
+/// What comes next from a peer.
+pub enum Front {
+    Empty,
+    Message(Whole),
+    /// The rest of a `Data` frame, which can be read straight to where it belongs.
+    Data {
+        id: TransferId,
+        offset: usize,
+        len: usize,
+    },
+    /// Something that only [`Links::receive`] can deal with.
+    Other,
+}
+
+/// A whole message that its transport still holds.
+#[derive(Clone, Copy)]
+pub struct Whole {
+    pub label: Label,
+    pub len: usize,
+    /// Set if it lies in a local peer's heap.
+    block: Option<shm::Freight>,
+}
+
+impl Whole {
+    #[inline(always)]
+    fn buffered(label: Label, len: usize) -> Self {
+        Self { label, len, block: None }
+    }
+}
+
 /// Why nothing more will come from a peer.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone)]
 pub enum Ending {
     Closed,
+    /// A local peer did not close, but all that it sent is here.
     Died,
+    /// A remote peer did not close.
+    Lost,
+    Unreachable(Box<str>),
     /// It sent something impossible.
     Broken(&'static str),
 }
@@ -108,32 +165,4 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Local(error.into())
     }
-}
-
-/// What carries a channel's messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Transport {
-    /// Rings and heaps in shared memory.
-    SharedMemory,
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::SharedMemory => "shm",
-        })
-    }
-}
-
-/// Bytes of large messages that this end has copied to or from a peer, by way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// As one of two overlapped copies.
-    pub pipelined: u64,
-    /// By the kernel, straight between private buffers.
-    pub kernel_copied: u64,
-    /// In user space, straight from or to an [`alloc`](crate::World::alloc) buffer.
-    pub heap_copied: u64,
 }

@@ -171,8 +171,8 @@ fn another_user_is_refused() {
 fn bad_addresses_name_their_cause() -> Result<()> {
     let file = tempfile::NamedTempFile::new().unwrap();
     for (address, cause) in [
-        ("", "expected local:NAME or unix:PATH"),
-        ("solver", "expected local:NAME or unix:PATH"),
+        ("", "expected local:NAME, unix:PATH or HOST:PORT"),
+        ("solver", "expected local:NAME, unix:PATH or HOST:PORT"),
         ("local:", "must have 1 to 80"),
         (&format!("unix:/{}", "x".repeat(200)), "must have 1 to 107"),
         ("local:a\0b", "NUL"),

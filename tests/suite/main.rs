@@ -4,12 +4,11 @@ mod harness;
 #[allow(unsafe_code, reason = "forks, signals and instruction tracing")]
 mod os;
 
+mod conformance;
 mod connections;
-mod delivery;
 mod footprint;
 mod hosts;
+mod large;
 mod launcher;
-mod matching;
-mod peers;
-mod requests;
+mod local;
 mod tools;

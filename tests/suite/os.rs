@@ -25,6 +25,27 @@ pub fn die_after(time: Duration) {
     });
 }
 
+pub fn stop_for(seconds: f64) {
+    let pid = std::process::id();
+    let script = format!(
+        "until grep -q '^State:.T' /proc/{pid}/status; do sleep 0.05; done; sleep {seconds}; kill -CONT {pid}"
+    );
+    let mut waker = std::process::Command::new("sh").args(["-c", &script]).spawn().unwrap();
+    signal(pid, Signal::STOP);
+    waker.wait().unwrap();
+}
+
+/// A counter of the simulated verbs device, for this process.
+pub fn simulated_count(name: &std::ffi::CStr) -> u64 {
+    type Count = unsafe extern "C" fn(*const libc::c_char) -> u64;
+    // SAFETY: the library is our simulator, and exports this function with this type.
+    unsafe {
+        let simulator =
+            std::mem::ManuallyDrop::new(libloading::Library::new("libibverbs.so.1").unwrap());
+        simulator.get::<Count>("simulated_verbs_count").unwrap()(name.as_ptr())
+    }
+}
+
 /// A field of `/proc/PATH/status`. `None` if the process is gone.
 pub fn status(path: impl std::fmt::Display, field: &str) -> Option<String> {
     let status = std::fs::read_to_string(format!("/proc/{path}/status")).ok()?;

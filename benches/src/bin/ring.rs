@@ -22,7 +22,7 @@ type Theirs = (rtrb::Producer<u64>, rtrb::Consumer<u64>);
 fn push((producer, _): &mut Ours) {
     while !producer.push_in_run(0, &[1; 8]) {
         producer.collect_credit();
-        producer.open_run(CREDIT);
+        producer.open_run();
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod doctor;
 mod run;
 
 use std::io::Write;
@@ -16,6 +17,7 @@ enum Command {
     Run(run::Options),
     Check(check::Options),
     Bench(bench::Options),
+    Doctor(doctor::Options),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(&options, run::Output::WholeLines),
         Command::Check(options) => check::check(&options),
         Command::Bench(options) => bench::bench(&options),
+        Command::Doctor(options) => doctor::doctor(&options),
     };
     outcome.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "nearwire: {error:#}");

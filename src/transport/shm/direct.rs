@@ -24,7 +24,7 @@ const IN_HEAP: u64 = 1 << 63;
 
 impl Place {
     fn in_heap(self) -> Option<Address> {
-        (self.0 & IN_HEAP != 0).then_some(Address(self.0 & !IN_HEAP))
+        (self.address & IN_HEAP != 0).then_some(Address(self.address & !IN_HEAP))
     }
 }
 
@@ -85,7 +85,8 @@ impl Shm {
 
     fn place_of(&self, region: &Region) -> Place {
         let in_heap = self.heap.store.find(region.address(), region.len());
-        Place(in_heap.map_or(region.address() as u64, |address| address.0 | IN_HEAP))
+        let address = in_heap.map_or(region.address() as u64, |address| address.0 | IN_HEAP);
+        Place { address, key: 0 }
     }
 
     pub fn kernel_copy_works(&mut self, peer: usize) -> bool {
@@ -173,7 +174,10 @@ impl Shm {
         }
         // The pid of a dead peer may already be another process's.
         let is_usable = self.ending_by_now(peer).is_none() && self.kernel_copy_works(peer);
-        Some(Route::Kernel(self.links[peer].as_ref().filter(|_| is_usable)?.identity, place.0))
+        Some(Route::Kernel(
+            self.links[peer].as_ref().filter(|_| is_usable)?.identity,
+            place.address,
+        ))
     }
 
     /// Copies one piece from the sender, to the bytes that `destination` gives for its range.

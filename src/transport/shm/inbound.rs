@@ -4,27 +4,11 @@ use super::wire::{self, Freight};
 use super::{Link, Shm, segment};
 use crate::ring::BODY;
 use crate::sys::copy;
-use crate::transport::{Fault, Frame, INLINE, Inline, Label, Payload};
+use crate::transport::{Fault, Frame, Front, INLINE, Inline, Payload, Whole, codec};
 use crate::wake::status;
 
 /// A link counts as busy after this many frames, or when credit moves.
 const FRAMES_PER_NOTE: u8 = 32;
-
-/// What is at the front of a peer's ring.
-pub enum Front {
-    Empty,
-    Message(Whole),
-    /// Something that only [`Shm::receive`] can deal with.
-    Other,
-}
-
-/// A whole message that is still in the ring.
-#[derive(Clone, Copy)]
-pub struct Whole {
-    pub label: Label,
-    pub len: usize,
-    block: Option<Freight>,
-}
 
 impl Shm {
     #[inline(always)]
@@ -36,10 +20,10 @@ impl Shm {
     pub fn front(&self, peer: usize) -> Front {
         let Some(Link { lane, .. }) = self.receiving_link(peer) else { return Front::Other };
         let Some(head) = lane.inbound.front() else { return Front::Empty };
-        let label = wire::label(head);
+        let label = codec::label(head);
         if let Some(len) = wire::inline_len(head) {
-            Front::Message(Whole { label, len, block: None })
-        } else if wire::is_block_message(head) {
+            Front::Message(Whole::buffered(label, len))
+        } else if codec::is_message(head) {
             let freight = Freight::of(lane.inbound.words());
             Front::Message(Whole { label, len: freight.len, block: Some(freight) })
         } else {
@@ -115,7 +99,7 @@ impl Shm {
             return ending.map_or(Ok(None), |ending| Err(Fault::Ended(ending)));
         };
         if let Some(len) = wire::inline_len(head) {
-            let message = Whole { label: wire::label(head), len, block: None };
+            let message = Whole::buffered(codec::label(head), len);
             return Ok(Some((Frame::Message(message.label), self.view_front(peer, message)?)));
         }
         let words = lane.inbound.words();

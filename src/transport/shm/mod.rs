@@ -12,27 +12,28 @@ mod remote;
 mod segment;
 mod wire;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
 pub use card::{Card, Details};
 pub use direct::{DirectCopy, Step};
-pub use inbound::{Front, Whole};
 pub use lane::{Lane, Sent};
 use remote::Remote;
 pub use remote::View;
 use segment::{Memory, Segment};
+pub use wire::Freight;
 
+use super::pins::Pins;
 use super::{Counters, Ending};
 use crate::config::LargeCopy;
 use crate::heap::{self, Heap};
 use crate::sys::coarse_millis;
 use crate::sys::mapping::Mapped;
-use crate::sys::poller::Poller;
+use crate::sys::poller::{Poller, wait_readable};
 use crate::sys::process::{Identity, ThisProcess};
 use crate::wake::{Bell, Watcher, status};
-use crate::{Config, Error, Result};
+use crate::{Config, Deadline, Error, Result};
 
 pub type Block = heap::Block<Memory>;
 
@@ -54,8 +55,6 @@ struct Link {
     /// Counts the frames that the engine takes.
     frames: u8,
     remote: Rc<Remote>,
-    /// Sends need not ask after the peer before this time.
-    trusted_until: u64,
     /// Whether it has returned credit or made us return some since it was last asked after.
     has_shown_life: bool,
     can_watch: bool,
@@ -152,7 +151,6 @@ impl Shm {
             is_lane_listed: false,
             frames: 0,
             remote: Rc::new(Remote::new(file, waker, our_number, self.process)),
-            trusted_until: 0,
             has_shown_life: false,
             can_watch: details.has_asymmetric_fences & self.card.details.has_asymmetric_fences != 0,
             identity: details.identity,
@@ -231,12 +229,10 @@ impl Shm {
         self.watcher.listed()[index]
     }
 
-    /// For the handles of `peer`, which may be any number.
+    /// One that leads nowhere, if there is no such link.
     #[inline]
-    pub fn lane(&self, peer: usize) -> Rc<Lane> {
-        self.links
-            .get(peer)
-            .and_then(Option::as_ref)
+    pub fn lane(&self, peer: Option<usize>) -> Rc<Lane> {
+        peer.and_then(|peer| self.links[peer].as_ref())
             .map_or(&self.no_lane, |link| &link.lane)
             .clone()
     }
@@ -263,14 +259,21 @@ impl Shm {
         self.watcher.list(peer);
     }
 
-    /// Sleeps until there may be news, or for `timeout`. May return early.
-    pub fn sleep(&mut self, timeout: Option<Duration>) {
+    /// Sleeps until there may be news, `also` is readable, or `timeout` passes. May return early.
+    pub fn sleep(&mut self, timeout: Option<Duration>, also: Option<BorrowedFd>) {
         self.evict_departed();
         self.trim();
         let trim = self.next_trim.map(|_| Duration::from_millis(TRIM_PERIOD));
         let timeout = timeout.into_iter().chain(trim).min();
         let mut dead = Vec::new();
-        self.watcher.sleep(|| self.poller.wait(timeout, |token| note_death(&mut dead, token)));
+        self.watcher.sleep(|| {
+            // Not one poller inside the other, which would slow every packet's arrival.
+            let deadline = timeout.map_or(Deadline::Never, Deadline::from);
+            let has_waited = also
+                .is_some_and(|also| wait_readable([self.poller.as_fd(), also], deadline).is_ok());
+            let timeout = if has_waited { Some(Duration::ZERO) } else { timeout };
+            self.poller.wait(timeout, |token| note_death(&mut dead, token));
+        });
         self.bury(dead);
     }
 
@@ -308,7 +311,8 @@ impl Shm {
                 self.watcher.list(peer);
             }
             if let Some(link) = &mut self.links[peer] {
-                (link.trusted_until, link.has_shown_life) = (0, false);
+                link.has_shown_life = false;
+                link.lane.trusted_until.take();
                 link.lane.detach_outbound();
             }
         }
@@ -318,14 +322,14 @@ impl Shm {
     fn ending_by_now(&mut self, peer: usize) -> Option<Ending> {
         let now = coarse_millis();
         let Some(link) = &mut self.links[peer] else { return Some(Ending::Closed) };
-        if now >= link.trusted_until {
+        if now >= link.lane.trusted_until.get() {
             // A busy peer vouches for itself, which keeps system calls out of a steady stream.
-            let was_checked_lately = now < link.trusted_until + LIFE_CHECK_PERIOD;
+            let was_checked_lately = now < link.lane.trusted_until.get() + LIFE_CHECK_PERIOD;
             if !(std::mem::take(&mut link.has_shown_life) && was_checked_lately) {
                 self.look_for_deaths();
             }
             if !self.has_died(peer) {
-                self.links[peer].as_mut()?.trusted_until = now + LIFE_CHECK_PERIOD;
+                self.links[peer].as_ref()?.lane.trusted_until.set(now + LIFE_CHECK_PERIOD);
             }
         }
         self.ending(peer)
@@ -387,8 +391,13 @@ impl Shm {
         }
     }
 
-    pub fn counters(&self, peer: usize) -> Option<Counters> {
-        self.links[peer].as_ref().map(|link| link.counters)
+    pub fn pins(&mut self) -> &mut Pins {
+        &mut self.heap.store.pins
+    }
+
+    pub fn counters(&self, peer: usize) -> Counters {
+        let counters = |link: &Link| Counters { eager: link.lane.sent.get(), ..link.counters };
+        self.links[peer].as_ref().map(counters).unwrap_or_default()
     }
 }
 

@@ -5,12 +5,10 @@
 
 use super::{Block, Link, Shm, wire};
 use crate::ring::{ASSURED_CREDIT, CREDIT, CREDIT_BATCH, Head};
-use crate::sys::{coarse_millis, copy};
+use crate::sys::copy;
 use crate::transport::{Ending, Fault, Frame, INLINE, Label, TransferId};
 use crate::wake::status;
 
-/// The most slots between two checks that the peer lives. Reading the clock for each costs too much.
-const UNCHECKED_SLOTS: u16 = 8;
 const BYTES_PER_CREDIT: usize = 1 << 10;
 /// Small enough for the two copies to overlap well, and large enough to hide a frame's own cost.
 const CHUNK: usize = 16 << 10;
@@ -40,11 +38,11 @@ impl Shm {
     /// Whether there is credit, and the peer is known to be there, without asking anyone.
     #[inline(always)]
     fn is_clear_to_send(&self, peer: usize, cost: u16) -> bool {
-        let Some(Link { lane, trusted_until, .. }) = &self.links[peer] else { return false };
+        let Some(Link { lane, .. }) = &self.links[peer] else { return false };
         lane.outbound.is_attached()
             && lane.outbound.credit() >= cost
             && self.watcher.status(peer) & status::CLOSED == 0
-            && coarse_millis() < *trusted_until
+            && lane.is_trusted()
     }
 
     #[inline(never)]
@@ -76,11 +74,11 @@ impl Shm {
         link
     }
 
-    /// Also lets the handles send the next few, until any other frame is sent or waits to be.
+    /// Also lets the handles send more, until any other frame is sent or waits to be.
     #[inline(always)]
     fn push_inline(&self, peer: usize, label: Label, bytes: &[u8]) {
         let link = self.push(peer, 1, wire::inline_head(label, bytes.len()), bytes);
-        link.lane.outbound.open_run(UNCHECKED_SLOTS);
+        link.lane.outbound.open_run();
     }
 
     #[inline]

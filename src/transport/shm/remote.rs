@@ -170,6 +170,12 @@ pub struct View {
 }
 
 impl View {
+    /// How many of the peer's blocks we hold, this among them.
+    #[inline]
+    pub fn held(&self) -> usize {
+        Rc::strong_count(&self.remote)
+    }
+
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         self.span.published()

@@ -14,10 +14,13 @@ use crate::heap::Store;
 use crate::ring::Ring;
 use crate::sync::AtomicU8;
 use crate::sys::mapping::{Exclusive, Mapped, MemoryFile, Span};
+use crate::transport::pins::Pins;
 use crate::wake::Bell;
 use crate::{Error, Result};
 
 pub const MAX_BLOCKS: usize = 1 << 20;
+/// A block keeps its size for good, so one size must not take all the numbers.
+const MAX_BLOCKS_OF_A_SIZE: usize = MAX_BLOCKS / 4;
 /// Leaves an [`Address`] room for extents of every size.
 pub const MAX_HEAP: usize = 1 << (Address::OFFSET_BITS - 4);
 const HEADER: usize = size_of::<Bell>() + MAX_BLOCKS;
@@ -100,6 +103,12 @@ pub struct Memory {
     pub address: Address,
 }
 
+impl Memory {
+    fn start(&self) -> usize {
+        self.bytes.bytes().as_ptr().expose_provenance()
+    }
+}
+
 /// Our own file, as the heap's store.
 pub struct Segment {
     pub file: MemoryFile,
@@ -108,14 +117,18 @@ pub struct Segment {
     extents: Vec<(Span, Address)>,
     /// For each block size, what is left of its newest extent.
     uncarved: [Option<Memory>; usize::BITS as usize],
+    /// How many blocks there are of each size.
+    carved: [usize; usize::BITS as usize],
     backed: usize,
+    pub pins: Pins,
 }
 
 impl Segment {
     pub fn new(file: MemoryFile, links: usize) -> Result<(Self, Mapped<Bell>)> {
         let Header { bell, receipts } = Header::map(&file)?.expect("the file has its header");
         let (end, uncarved) = (ring_offset(links), std::array::from_fn(|_| None));
-        Ok((Self { file, receipts, end, extents: Vec::new(), uncarved, backed: 0 }, bell))
+        let (extents, carved, pins) = (Vec::new(), [0; _], Pins::default());
+        Ok((Self { file, receipts, end, extents, uncarved, carved, backed: 0, pins }, bell))
     }
 
     /// Where the `len` bytes at `pointer` lie in the heap, if they do.
@@ -145,21 +158,22 @@ impl Store for Segment {
     type Error = Error;
 
     fn carve(&mut self, id: u32, size: usize) -> Result<Memory> {
-        let id = id as usize;
-        if id == MAX_BLOCKS {
+        let (id, class) = (id as usize, size.ilog2() as usize);
+        if id == MAX_BLOCKS || self.carved[class] == MAX_BLOCKS_OF_A_SIZE {
+            let value = if id == MAX_BLOCKS { id } else { self.carved[class] } as u64;
             let (action, limit) = ("allocate shared memory", "loans and buffers in use at once");
-            return Err(Error::Limit { action, limit, value: id as u64, needed: id as u64 + 1 });
+            return Err(Error::Limit { action, limit, value, needed: value + 1 });
         }
         if id.is_multiple_of(page_size()) {
             self.file.reserve((size_of::<Bell>() + id) as u64, page_size())?;
         }
-        let class = size.ilog2() as usize;
         loop {
             let mut len = FIRST_EXTENT;
             if let Some(rest) = &mut self.uncarved[class] {
                 let address = rest.address;
                 if let Some(bytes) = rest.bytes.split_off(size) {
                     rest.address.0 += size as u64;
+                    self.carved[class] += 1;
                     return Ok(Memory { bytes, address });
                 }
                 len = (address.extent_len() * 2).min(LARGEST_SHARED_EXTENT);
@@ -172,10 +186,12 @@ impl Store for Segment {
         let len = whole_pages(len).min(memory.bytes.bytes().len());
         self.file.reserve(memory.address.offset() + backed as u64, len - backed)?;
         self.backed += len - backed;
+        self.pins.set(memory.start(), len);
         Ok(len)
     }
 
     fn release(&mut self, memory: &Memory, backed: usize) -> bool {
+        self.pins.set(memory.start(), 0);
         // Smaller blocks share their page.
         let released = backed >= page_size() && self.file.release(memory.address.offset(), backed);
         if released {

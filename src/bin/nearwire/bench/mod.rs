@@ -3,6 +3,8 @@
 mod measure;
 mod report;
 
+pub use report::Size;
+
 use std::process::ExitCode;
 use std::time::Duration;
 

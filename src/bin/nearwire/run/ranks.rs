@@ -95,6 +95,7 @@ fn spawn(
     let mut command = Command::new(&options.command[0]);
     command
         .args(&options.command[1..])
+        .env_remove("NEARWIRE_ROOT")
         .env("PMI_FD", theirs.as_raw_fd().to_string())
         .env("PMI_RANK", rank.to_string())
         .env("PMI_SIZE", options.ranks.to_string())

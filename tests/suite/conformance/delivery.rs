@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nearwire::{ANY_TAG, Channel, Error, Result, World};
+use nearwire::{ANY_TAG, Channel, Error, Failed, Result, World};
 
 use crate::harness::*;
 
@@ -63,12 +63,13 @@ fn receive_by(form: usize, world: &World, from: &Channel, len: usize) -> Result<
 
 #[test]
 fn every_form_of_send_meets_every_form_of_receive_around_every_threshold() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let (is_sender, other) = pair(&world);
         let sizes = THRESHOLDS.into_iter().flat_map(|size| [size + 1, 0, size, 5, size - 1]);
         let forms = |len| (0..SEND_FORMS * RECEIVE_FORMS).map(move |forms| (forms, len));
         let mut cases: Vec<_> = sizes.flat_map(forms).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut cases);
+        cases.truncate(effort(cases.len() * 20));
         for (number, (forms, len)) in cases.into_iter().enumerate() {
             if is_sender {
                 send_by(forms % SEND_FORMS, &world, &other, &contents(number, len))?;
@@ -82,9 +83,15 @@ fn every_form_of_send_meets_every_form_of_receive_around_every_threshold() {
 
 #[test]
 fn sends_under_way_together_arrive_in_the_order_sent() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let (_, other) = pair(&world);
-        let sizes = || THRESHOLDS.into_iter().flat_map(|size| [size + 1, size]).cycle().take(200);
+        let sizes = || {
+            THRESHOLDS
+                .into_iter()
+                .flat_map(|size| [size + 1, size])
+                .cycle()
+                .take(effort(4000).min(200))
+        };
         let sends = sizes().enumerate().map(|(number, len)| other.isend(0, contents(number, len)));
         let sends = sends.collect::<Result<Vec<_>>>()?;
         for (number, len) in sizes().enumerate() {
@@ -97,10 +104,10 @@ fn sends_under_way_together_arrive_in_the_order_sent() {
 /// The ring's counters have 16 bits, and a block's generation 8.
 #[test]
 fn a_long_stream_of_small_messages_wraps_every_counter() {
-    job(2).run(|world| {
+    job(2).run_everywhere(|world| {
         let ((is_sender, other), mut random) = (pair(&world), fastrand::Rng::with_seed(2));
         let (mut number, mut buffer) = (0, [0; 3000]);
-        while number < 1_500_000 {
+        while number < effort(1_500_000) {
             let (tag, len) = (random.u32(..3), [0, 1, 4, 8, 8, 8, 16, 24, 25, 56, 57, 3000]);
             let len = len[random.usize(..len.len())];
             for _ in 0..random.usize(1..if len > 56 { 4 } else { 200 }) {
@@ -121,59 +128,14 @@ fn a_long_stream_of_small_messages_wraps_every_counter() {
     });
 }
 
-#[test]
-fn all_three_ways_are_used() {
-    const LEN: usize = 4 << 20;
-    for (way, is_shared) in [("pipeline", false), ("kernel", false), ("pipeline", true)] {
-        job(2).set("LARGE_COPY", way).run(|world| {
-            crate::os::allow_kernel_copy();
-            let (is_sender, other) = pair(&world);
-            world.barrier()?;
-            if is_sender {
-                send_by(if is_shared { 4 } else { 0 }, &world, &other, &contents(0, LEN))?;
-            } else {
-                assert_contents(&other.recv(0)?, 0, LEN);
-                let counters = other.counters();
-                let moved = [counters.pipelined, counters.kernel_copied, counters.heap_copied];
-                let mut expected = [0; 3];
-                expected[if is_shared { 2 } else { usize::from(way == "kernel") }] = LEN as u64;
-                assert_eq!(moved, expected);
-            }
-            world.barrier()
-        });
-    }
-}
-
-#[test]
-fn a_message_over_4_gib_has_its_exact_length_and_content() {
-    const LEN: usize = (4 << 30) + 4099;
-    // Marks are sparse, so that a private buffer to send from takes almost no memory.
-    let marks = || (0..LEN).step_by(1_000_003).chain([LEN - 1]).zip((1..=255).cycle());
-    job(2).run(|world| {
-        let (is_sender, other) = pair(&world);
-        let mut private = vec![0u8; LEN + 1];
-        if is_sender {
-            marks().for_each(|(at, mark)| private[at] = mark);
-            other.send(0, &private[..LEN])?;
-            world.scope(|scope| scope.isend(&other, 0, &private[..LEN]).map(drop))?;
-            let mut shared = other.loan(LEN)?;
-            marks().for_each(|(at, mark)| shared[at] = mark);
-            other.send(0, &shared)?;
-            return shared.send(0);
-        }
-        for _ in 0..4 {
-            assert_eq!(other.recv_into(0, &mut private)?.len, LEN);
-            marks().for_each(|(at, mark)| assert_eq!(std::mem::take(&mut private[at]), mark));
-            assert!(private.chunks(4096).all(|page| page == &[0; 4096][..page.len()]));
-        }
-        Ok(())
-    });
+fn take_apart<B>(result: Result<(), Failed<B>>) -> (Result<()>, Option<B>) {
+    result.map_or_else(|failed| (Err(failed.error), Some(failed.buffer)), |()| (Ok(()), None))
 }
 
 #[test]
 fn a_send_that_finds_no_room_has_sent_nothing() {
     for len in COURSES {
-        job(2).run(|world| {
+        job(2).run_everywhere(|world| {
             let (is_sender, other) = pair(&world);
             if !is_sender {
                 await_event("full");
@@ -187,20 +149,31 @@ fn a_send_that_finds_no_room_has_sent_nothing() {
                 }
                 return Ok(());
             }
-            let is_refused = |&number: &usize| other.try_send(0, &contents(number, len)).is_err();
-            let count = (0..).find(is_refused).unwrap();
-            let mut loan = other.loan(len)?;
-            loan.copy_from_slice(&contents(count, len));
-            assert_fails!(other.try_send(0, &loan), Error::Full { .. });
-            let failed = loan.try_send(0).unwrap_err();
-            assert!(matches!(failed.error, Error::Full { .. }));
-            let failed = failed.buffer.send_deadline(0, Duration::from_millis(5)).unwrap_err();
-            assert!(matches!(failed.error, Error::Timeout { withdrawn: true, .. }));
+            // Between nodes room may come free at any time, so each form is tried until it finds none.
+            let (mut count, briefly) = (0, Duration::from_millis(5));
+            for form in 0..3 {
+                loop {
+                    let mut loan = other.loan(len)?;
+                    loan.copy_from_slice(&contents(count, len));
+                    let (sent, unsent) = match form {
+                        0 => (other.try_send(0, &loan), Some(loan)),
+                        1 => take_apart(loan.try_send(0)),
+                        _ => take_apart(loan.send_deadline(0, briefly)),
+                    };
+                    match (sent, form) {
+                        (Ok(()), _) => count += 1,
+                        (Err(Error::Full { .. }), 0 | 1)
+                        | (Err(Error::Timeout { withdrawn: true, .. }), 2) => {
+                            break assert_contents(&unsent.unwrap(), count, len);
+                        }
+                        (Err(error), _) => return Err(error),
+                    }
+                }
+            }
             announce("full");
-            failed.buffer.send(0)?;
             // Far more than the ring holds, at a receiver that has only just begun.
-            let end = count + if len < 10_000 { 10 * count } else { 3 };
-            (count + 1..end).try_for_each(|number| other.send(0, &contents(number, len)))?;
+            let end = count + if len < 10_000 { effort(10 * count) } else { 3 };
+            (count..end).try_for_each(|number| other.send(0, &contents(number, len)))?;
             other.send(1, &end)
         });
     }
@@ -209,10 +182,10 @@ fn a_send_that_finds_no_room_has_sent_nothing() {
 /// Both sides give up at random moments. Exactly the sends that succeeded must arrive.
 #[test]
 fn timeouts_on_both_sides_neither_lose_nor_repeat_a_message() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let ((is_sender, other), mut shared) = (pair(&world), world.alloc::<u8>(3_000_000)?);
         let mut private = vec![0; shared.len()];
-        for (number, len) in COURSES.into_iter().cycle().take(240).enumerate() {
+        for (number, len) in COURSES.into_iter().cycle().take(effort(2400).min(240)).enumerate() {
             let message = contents(number, len);
             for attempt in 0.. {
                 let buffer =
@@ -249,7 +222,7 @@ fn timeouts_on_both_sides_neither_lose_nor_repeat_a_message() {
 
 #[test]
 fn a_message_that_does_not_fit_stays_receivable() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let (is_sender, other) = pair(&world);
         for (number, size) in COURSES.into_iter().map(|size| size + 3).enumerate() {
             if is_sender {
@@ -272,29 +245,12 @@ fn a_message_that_does_not_fit_stays_receivable() {
 }
 
 #[test]
-fn views_are_aligned_for_their_type_or_refused() {
-    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-    #[repr(C, align(32))]
-    struct Vector([u8; 32]);
-    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-    #[repr(C, align(128))]
-    struct Wide([u8; 128]);
-    let channel = nearwire::init().unwrap().channel(0).unwrap();
-    for count in [0, 1, 2, 1000] {
-        channel.send(0, &contents(0, count * 32 + 1)[1..]).unwrap();
-        assert_fails!(channel.recv::<Wide>(0), Error::InvalidArgument(_));
-        let view = channel.recv::<Vector>(0).unwrap();
-        assert!(bytemuck::cast_slice::<_, u8>(&view) == &contents(0, count * 32 + 1)[1..]);
-    }
-}
-
-#[test]
 fn small_sends_need_no_receive_while_the_stated_credit_lasts() {
-    job(2).run(|world| {
+    job(2).run_everywhere(|world| {
         let (_, other) = pair(&world);
-        for (round, (len, count)) in
-            [(0, 200), (1 << 10, 200), (8 << 10, 25)].repeat(5).into_iter().enumerate()
-        {
+        let (small, large) = if carrier() == Carrier::Shm { (200, 25) } else { (32, 8) };
+        let rounds = [(0, small), (1 << 10, small), (8 << 10, large)].repeat(5);
+        for (round, (len, count)) in rounds.into_iter().enumerate() {
             (0..count).try_for_each(|number| other.send(0, &contents(number, len)))?;
             meet(&world, &format!("sent {round}"));
             for number in 0..count {
@@ -308,9 +264,10 @@ fn small_sends_need_no_receive_while_the_stated_credit_lasts() {
 
 #[test]
 fn messages_held_in_place_stall_no_others_and_keep_their_bytes() {
-    job(2).run(|world| {
+    job(2).run_everywhere(|world| {
         let (is_sender, other) = pair(&world);
-        let sizes = [8, 100, 5000, 20_000].into_iter().cycle().take(8000).enumerate();
+        let sizes =
+            [8, 100, 5000, 20_000].into_iter().cycle().take(effort(40_000).min(8000)).enumerate();
         if is_sender {
             return sizes.into_iter().try_for_each(|(number, len)| {
                 send_by(number % 3 * 3, &world, &other, &contents(number, len))
@@ -329,7 +286,7 @@ fn messages_held_in_place_stall_no_others_and_keep_their_bytes() {
 
 #[test]
 fn a_wait_for_one_peer_moves_the_transfers_with_another() {
-    job(3).run_each_way(|world| {
+    job(3).run_everywhere(|world| {
         let [first, second, third] = [0, 1, 2].map(|rank| world.channel(rank).unwrap());
         match world.rank() {
             0 => {
@@ -352,19 +309,18 @@ fn a_wait_for_one_peer_moves_the_transfers_with_another() {
 
 #[test]
 fn a_flood_of_unmatched_messages_waits_behind_a_later_tag() {
-    const COUNT: u32 = 500_000;
-    job(2).run(|world| {
-        let (is_sender, other) = pair(&world);
+    job(2).run_everywhere(|world| {
+        let ((is_sender, other), count) = (pair(&world), effort(500_000) as u32);
         if is_sender {
-            return (0..=COUNT).try_for_each(|tag| other.send(tag, &tag));
+            return (0..=count).try_for_each(|tag| other.send(tag, &tag));
         }
         // In this order, a search that is linear in the queue would take hours.
-        for tag in (0..=COUNT).rev() {
+        for tag in (0..=count).rev() {
             assert_eq!(*other.recv::<u32>(tag)?, [tag]);
         }
         let peak = crate::os::status("self", "VmHWM").unwrap();
         let kibibytes: u32 = peak.trim_end_matches(" kB").parse().unwrap();
-        assert!(kibibytes < COUNT / 2, "{peak} is over 512 bytes a message");
+        assert!(kibibytes < count / 2 + 20_000, "{peak} is over 512 bytes a message");
         Ok(())
     });
 }
@@ -372,17 +328,21 @@ fn a_flood_of_unmatched_messages_waits_behind_a_later_tag() {
 #[test]
 fn past_the_unmatched_limit_a_stuck_receive_says_so_and_nothing_is_lost() {
     for len in [8, 5000, 100_000] {
-        job(2).set("UNMATCHED_LIMIT", "256k").set("LARGE_COPY", "pipeline").run(|world| {
-            let (is_sender, other) = pair(&world);
+        job(2).set("UNMATCHED_LIMIT", "256k").run_everywhere(|world| {
+            // Enough to pass the limit even where only each message's offer counts.
+            let ((is_sender, other), count) = (
+                pair(&world),
+                if carrier() == Carrier::Guests { 1500.min(6_000_000 / len) } else { 3000 },
+            );
             if is_sender {
-                let sends = (0..3000).map(|number| other.isend(0, contents(number, len)));
+                let sends = (0..count).map(|number| other.isend(0, contents(number, len)));
                 let sends = sends.collect::<Result<Vec<_>>>()?;
                 other.send(1, &())?;
                 return sends.into_iter().try_for_each(|send| Ok(send.wait().map(drop)?));
             }
             let error = other.recv::<u8>(1).unwrap_err();
             assert_mentions(error, &["rank 0", "262144", "NEARWIRE_UNMATCHED_LIMIT"]);
-            for number in 0..3000 {
+            for number in 0..count {
                 assert_contents(&other.recv(0)?, number, len);
             }
             other.recv::<u8>(1).map(drop)

@@ -11,7 +11,7 @@ const BRIEFLY: Duration = Duration::from_millis(5);
 
 #[test]
 fn wait_any_gives_requests_in_the_order_that_they_finish() {
-    job(4).run_each_way(|world| {
+    job(4).run_everywhere(|world| {
         if world.rank() > 0 {
             let root = world.channel(0)?;
             root.recv_into(0, &mut ())?;
@@ -35,7 +35,7 @@ fn wait_any_gives_requests_in_the_order_that_they_finish() {
 #[test]
 fn sendrecv_shifts_any_size_round_a_ring_of_any_length() {
     for ranks in [1, 2, 5] {
-        job(ranks).run_each_way(|world| {
+        job(ranks).run_everywhere(|world| {
             let right = world.channel((world.rank() + 1) % ranks)?;
             let left = world.channel((world.rank() + ranks - 1) % ranks)?;
             for len in COURSES {
@@ -50,7 +50,7 @@ fn sendrecv_shifts_any_size_round_a_ring_of_any_length() {
 
 #[test]
 fn a_timed_out_sendrecv_says_whether_its_message_went() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let (is_sender, other) = pair(&world);
         if !is_sender {
             await_event("timed out");
@@ -68,8 +68,36 @@ fn a_timed_out_sendrecv_says_whether_its_message_went() {
 }
 
 #[test]
+fn a_sendrecv_whose_buffers_are_all_too_short_fails_and_loses_nothing() {
+    job(2).run_everywhere(|world| {
+        let (_, other) = pair(&world);
+        for len in [1000, 100_000, 300_000] {
+            let exchanged = other.sendrecv(0, &contents(len, len), &other, 0, &mut [0u8; 10]);
+            assert_fails!(exchanged, Error::TooLong { capacity: 10, .. });
+            assert_contents(&other.recv(0)?, len, len);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scope_ends_on_the_failure_of_a_request_whose_handle_outlives_it() {
+    job(2).run_everywhere(|world| {
+        let ((_, other), [mut short, mut unsent], mut kept) = (pair(&world), [0u8; 2], Vec::new());
+        other.send(0, &1u64)?;
+        let scoped = world.scope(|scope| {
+            kept.push(scope.irecv(&other, 0, &mut short)?);
+            scope.irecv(&other, 1, &mut unsent).map(drop)
+        });
+        assert_fails!(scoped, Error::TooLong { .. });
+        assert_fails!(kept.remove(0).wait(), Error::TooLong { .. });
+        world.barrier()
+    });
+}
+
+#[test]
 fn a_synchronous_send_waits_for_a_receive_and_not_for_a_probe() {
-    job(2).run(|world| {
+    job(2).run_everywhere(|world| {
         let (is_sender, other) = pair(&world);
         if is_sender {
             other.ssend(0, &())?;
@@ -84,23 +112,8 @@ fn a_synchronous_send_waits_for_a_receive_and_not_for_a_probe() {
 }
 
 #[test]
-fn a_rank_sends_any_size_to_itself_and_is_told_of_a_wait_that_cannot_end() -> Result<()> {
-    let world = nearwire::init()?;
-    let (own, sizes) = (world.channel(0)?, || COURSES.into_iter().cycle().take(120).enumerate());
-    sizes().try_for_each(|(number, len)| own.send(0, &contents(number, len)))?;
-    for (number, len) in sizes() {
-        assert_contents(&own.recv(0)?, number, len);
-    }
-    assert_fails!(own.recv::<u8>(0), Error::Deadlock);
-    assert_fails!(world.any().probe(0), Error::Deadlock);
-    assert_fails!(own.ssend(0, &1), Error::Deadlock);
-    assert_eq!(own.try_probe(ANY_TAG)?, None);
-    Ok(())
-}
-
-#[test]
 fn a_scope_that_fails_or_panics_cancels_what_is_unmatched() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let (is_leader, other) = pair(&world);
         if !is_leader {
             world.barrier()?;
@@ -126,7 +139,7 @@ fn a_scope_that_fails_or_panics_cancels_what_is_unmatched() {
 
 #[test]
 fn a_scope_finishes_forgotten_requests_and_reports_their_failures() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let (_, other) = pair(&world);
         let (outgoing, mut incoming) = (contents(0, 3_000_000), vec![0; 3_000_000]);
         world.scope(|scope| {
@@ -144,19 +157,21 @@ fn a_scope_finishes_forgotten_requests_and_reports_their_failures() {
 
 #[test]
 fn a_dropped_send_is_delivered_and_a_dropped_receive_takes_nothing() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let (is_sender, other) = pair(&world);
         for (number, len) in COURSES.into_iter().enumerate() {
+            // A receive that is already complete would take its message with it.
+            let receive = (!is_sender).then(|| other.irecv(number as u32, vec![0u8; len]));
+            meet(&world, &format!("posted {number}"));
             if is_sender {
-                drop(other.isend(0, contents(number, len))?);
-            } else {
-                drop(other.irecv(0, vec![0u8; len])?);
+                drop(other.isend(number as u32, contents(number, len))?);
             }
-            meet(&world, &format!("dropped {number}"));
+            meet(&world, &format!("sent {number}"));
+            drop(receive.transpose()?);
         }
         if !is_sender {
             for (number, len) in COURSES.into_iter().enumerate() {
-                assert_contents(&other.recv(0)?, number, len);
+                assert_contents(&other.recv(ANY_TAG)?, number, len);
             }
         }
         world.close()
@@ -165,7 +180,7 @@ fn a_dropped_send_is_delivered_and_a_dropped_receive_takes_nothing() {
 
 #[test]
 fn closing_reports_a_send_that_was_never_taken() {
-    job(2).set("CLOSE_TIMEOUT", "20ms").run(|world| {
+    job(2).set("CLOSE_TIMEOUT", "20ms").run_everywhere(|world| {
         let (is_sender, other) = pair(&world);
         if !is_sender {
             await_event("closed");
@@ -183,9 +198,9 @@ fn closing_reports_a_send_that_was_never_taken() {
 
 #[test]
 fn no_rank_leaves_a_barrier_before_all_have_entered() {
-    job(7).run(|world| {
+    job(7).run_everywhere(|world| {
         let wildcard = world.any().irecv(ANY_TAG, 0u64)?;
-        for round in 0..50 {
+        for round in 0..effort(1000).min(50) {
             std::thread::sleep(Duration::from_micros(fastrand::u64(..1000)));
             announce(&format!("{round} {}", world.rank()));
             world.barrier()?;
@@ -198,9 +213,9 @@ fn no_rank_leaves_a_barrier_before_all_have_entered() {
 
 #[test]
 fn each_thread_has_a_world_of_its_own() {
-    job(3).run(|world| {
+    job(3).run_everywhere(|world| {
         let serve = |number: usize| {
-            let ticket = world.ticket();
+            let ticket = world.ticket().unwrap();
             std::thread::spawn(move || {
                 let world = ticket.open()?;
                 let right = world.channel((world.rank() + 1) % 3)?;
@@ -212,20 +227,4 @@ fn each_thread_has_a_world_of_its_own() {
         };
         [0, 1, 2].map(serve).into_iter().try_for_each(|thread| thread.join().unwrap())
     });
-}
-
-#[test]
-fn bad_arguments_name_their_cause() -> Result<()> {
-    let (world, another) = (nearwire::init()?, nearwire::init()?);
-    let own = world.channel(0)?;
-    assert_mentions(world.channel(1).unwrap_err(), &["no rank 1"]);
-    assert_mentions(own.send(ANY_TAG, &1).unwrap_err(), &["ANY_TAG"]);
-    assert_mentions(own.loan::<()>(1).unwrap_err(), &["size 0"]);
-    for len in [1 << 50, usize::MAX] {
-        assert_mentions(world.alloc::<f64>(len).unwrap_err(), &["NEARWIRE_HEAP_LIMIT"]);
-    }
-    let mixed = another.scope(|scope| scope.isend(&own, 0, &1).map(drop));
-    assert_mentions(mixed.unwrap_err(), &["two endpoints"]);
-    assert_mentions(own.close().unwrap_err(), &["World"]);
-    Ok(())
 }

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use nearwire::{ANY_TAG, Error, Peer, Result};
-use rustix::process::Signal;
 
 use crate::harness::*;
 use crate::os;
@@ -11,32 +10,98 @@ use crate::os;
 const RANK_1: Peer = Peer::Rank(1);
 
 #[test]
-fn completed_sends_outlive_their_sender_however_it_ends() {
-    for ending in ["drop", "exit", "panic", "kill"] {
-        let job = if ending == "drop" { job(2) } else { job(2).losing(1) };
-        job.run(|world| {
-            let (is_receiver, other) = pair(&world);
-            let (pid, sizes) = (swap_pids(&other), [0, 8, 8, 8, 56, 57, 8192, 3_000_000]);
-            if is_receiver {
-                eventually(|| os::has_ended(pid));
-                for (number, len) in sizes.into_iter().enumerate() {
-                    assert_contents(&other.recv(0)?, number, len);
+fn a_close_delivers_every_completed_send_to_a_receiver_that_comes_later() {
+    job(2).run_everywhere(|world| {
+        let ((is_receiver, other), sizes) = (pair(&world), [0, 8, 57, 8192, 20_000]);
+        if !is_receiver {
+            await_event("written");
+            sizes
+                .into_iter()
+                .enumerate()
+                .try_for_each(|(number, len)| other.send(0, &contents(number, len)))?;
+            world.close()?;
+            announce("closed");
+            return Ok(());
+        }
+        // Closing a socket with this unread resets the connection.
+        other.send(0, &1u8)?;
+        announce("written");
+        await_event("closed");
+        for (number, len) in sizes.into_iter().enumerate() {
+            assert_contents(&other.recv(0)?, number, len);
+        }
+        for result in [other.recv::<u8>(0).map(drop), other.send(0, &())] {
+            assert_fails!(result, Error::Closed { peer: RANK_1, clean: true });
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn an_exit_or_a_panic_never_passes_for_a_close() {
+    for is_panic in [false, true] {
+        job(2).losing(1).run_everywhere(|world| {
+            match world.rank() {
+                0 => assert_died(world.channel(1)?.recv::<u8>(0), 1),
+                _ if is_panic => panic!("on purpose"),
+                _ => std::process::exit(0),
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_peer_that_leaves_many_streams_unread_fails_them_all() {
+    job(2).run_everywhere(|world| {
+        let (is_sender, other) = pair(&world);
+        if !is_sender {
+            other.probe(1)?;
+            await_event("sending");
+            world.close()?;
+            announce("closed");
+            return Ok(());
+        }
+        other.send(1, &())?;
+        let sends = (0..effort(20_000)).map(|_| other.isend(0, vec![0u8; 9000]));
+        let sends = sends.collect::<Result<Vec<_>>>()?;
+        announce("sending");
+        await_event("closed");
+        assert_fails!(other.isend(0, vec![0u8; 9000])?.wait(), Error::Closed { .. });
+        let ends = sends.into_iter().map(|send| send.wait().map_err(Error::from));
+        assert!(ends.into_iter().all(|end| matches!(end, Ok(_) | Err(Error::Closed { .. }))));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_death_is_reported_while_other_peers_keep_a_rank_busy() {
+    for is_named in [false, true] {
+        job(3).losing(1).run_everywhere(|world| {
+            let [first, second, third] = [0, 1, 2].map(|rank| world.channel(rank).unwrap());
+            match world.rank() {
+                0 if is_named => {
+                    let mut receives = vec![second.irecv(0, 0u64)?, third.irecv(0, 0u64)?];
+                    while nearwire::wait_any(&receives)? == 1 {
+                        receives[1] = third.irecv(0, 0u64)?;
+                        std::thread::sleep(Duration::from_micros(100));
+                    }
+                    assert_died(receives.remove(0).wait().map_err(Error::from), 1);
                 }
-                for result in [other.recv::<u8>(0).map(drop), other.send(0, &())] {
-                    assert_fails!(result, Error::Closed { peer: RANK_1, clean } if clean == (ending == "drop"));
+                0 => loop {
+                    match world.any().recv_into(0, &mut 0u64) {
+                        Ok(_) => std::thread::sleep(Duration::from_micros(100)),
+                        died => break assert_died(died, 1),
+                    }
+                },
+                1 => os::die(),
+                _ => {
+                    while first.send(0, &0u64).is_ok() {
+                        std::thread::sleep(Duration::from_micros(20));
+                    }
                 }
-                return Ok(());
             }
-            for (number, len) in sizes.into_iter().enumerate() {
-                other.try_send(0, &contents(number, len))?;
-            }
-            let _unsent = other.loan::<u8>(1000)?;
-            match ending {
-                "drop" => Ok(()),
-                "exit" => std::process::exit(0),
-                "panic" => panic!("on purpose"),
-                _ => os::die(),
-            }
+            Ok(())
         });
     }
 }
@@ -44,8 +109,8 @@ fn completed_sends_outlive_their_sender_however_it_ends() {
 /// Rank 1 is killed at a random moment of sending, receiving or lending, in every size.
 #[test]
 fn a_kill_at_any_moment_names_the_rank_and_shows_no_torn_message() {
-    for _ in 0..8 {
-        job(3).losing(1).run_each_way(|world| {
+    for _ in 0..if guest().is_some() { 2 } else { 8 } {
+        job(3).losing(1).run_everywhere(|world| {
             if world.rank() == 2 {
                 return world.channel(0)?.send(0, &world.channel(0)?.recv::<u8>(0)?);
             }
@@ -82,7 +147,7 @@ fn a_kill_at_any_moment_names_the_rank_and_shows_no_torn_message() {
 
 #[test]
 fn every_kind_of_wait_ends_when_its_peer_dies() {
-    job(9).losing(1).run(|world| {
+    job(9).losing(1).run_everywhere(|world| {
         let doomed = world.channel(1)?;
         meet(&world, "started");
         let result = match world.rank() {
@@ -104,20 +169,20 @@ fn every_kind_of_wait_ends_when_its_peer_dies() {
                 got.map(drop)
             }),
         };
-        assert_fails!(result, Error::Closed { peer: RANK_1, clean: false });
+        assert_died(result, 1);
         Ok(())
     });
 }
 
 #[test]
 fn a_barrier_fails_everywhere_and_blames_the_dead_rank() {
-    job(9).losing(1).run(|world| {
+    job(9).losing(1).run_everywhere(|world| {
         if world.rank() == 1 {
             os::die_after(Duration::from_micros(fastrand::u64(..20_000)));
         }
         let result = std::iter::repeat_with(|| world.barrier()).collect::<Result<()>>();
-        assert_fails!(result, Error::Closed { peer: RANK_1, clean: false });
-        assert_fails!(world.barrier(), Error::Closed { peer: RANK_1, clean: false });
+        assert_died(result, 1);
+        assert_died(world.barrier(), 1);
         // Nobody may learn of it merely because a neighbour has left.
         announce(&format!("told {}", world.rank()));
         (0..9).filter(|&rank| rank != 1).for_each(|rank| await_event(&format!("told {rank}")));
@@ -127,12 +192,12 @@ fn a_barrier_fails_everywhere_and_blames_the_dead_rank() {
 
 #[test]
 fn an_any_source_receive_reports_a_death_once_and_goes_on() {
-    job(4).losing(1).run(|world| match world.rank() {
+    job(4).losing(1).run_everywhere(|world| match world.rank() {
         0 => {
-            assert_fails!(world.any().recv::<u8>(0), Error::Closed { peer: RANK_1, clean: false });
+            assert_died(world.any().recv::<u8>(0), 1);
             announce("reported");
             assert_eq!(world.any().recv::<u8>(0)?.status().source, 3);
-            assert_fails!(world.any().recv::<u8>(0), Error::Closed { .. });
+            assert_fails!(world.any().recv::<u8>(0), Error::Closed { .. } | Error::PeerLost { .. });
             Ok(())
         }
         1 => os::die(),
@@ -142,70 +207,26 @@ fn an_any_source_receive_reports_a_death_once_and_goes_on() {
 }
 
 #[test]
-fn the_memory_that_a_dead_peer_held_is_freed() {
-    job(2).losing(1).run(|world| {
-        let (is_survivor, other) = pair(&world);
-        let mut loan = other.loan::<u8>(64 << 20)?;
-        loan.fill(1);
-        loan.send(0)?;
-        let held = other.recv::<u8>(0)?;
-        meet(&world, "holding");
-        if !is_survivor {
-            os::die();
+fn a_peer_that_is_stopped_past_every_timeout_is_not_dead() {
+    job(2).set("PEER_TIMEOUT", "2s").run_everywhere(|world| {
+        let (is_sender, other) = pair(&world);
+        let rounds = if carrier() == Carrier::Guests { 20 } else { 500 };
+        let mut sizes = [8, 8192, 100_000].repeat(rounds).into_iter().enumerate();
+        if is_sender {
+            return sizes.try_for_each(|(number, len)| other.send(0, &contents(number, len)));
         }
-        assert_fails!(other.probe(0), Error::Closed { .. });
-        assert!(os::shared_memory() >= 128 << 20 && held.iter().all(|&byte| byte == 1));
-        drop(held);
-        let own = world.channel(0)?;
-        eventually(|| {
-            assert_fails!(own.probe_deadline(0, Duration::from_millis(50)), Error::Timeout { .. });
-            os::shared_memory() < 1 << 20
-        });
+        // Past the adapter's retries too.
+        os::stop_for(if carrier() == Carrier::Shm { 0.5 } else { 5.0 });
+        for (number, len) in sizes {
+            assert_contents(&other.recv(0)?, number, len);
+        }
         Ok(())
     });
 }
 
 #[test]
-fn a_stopped_peer_is_not_dead() {
-    job(2).set("CLOSE_TIMEOUT", "100ms").run_each_way(|world| {
-        let (is_sender, other) = pair(&world);
-        let (pid, sizes) =
-            (swap_pids(&other), [8, 8192, 100_000].repeat(500).into_iter().enumerate());
-        if !is_sender {
-            for (number, len) in sizes {
-                assert_contents(&other.recv(0)?, number, len);
-            }
-            return Ok(());
-        }
-        os::signal(pid, Signal::STOP);
-        std::thread::spawn(move || {
-            std::thread::sleep(Duration::from_millis(500));
-            os::signal(pid, Signal::CONT);
-        });
-        sizes.into_iter().try_for_each(|(number, len)| other.send(0, &contents(number, len)))
-    });
-}
-
-#[test]
-fn start_up_names_the_ranks_that_never_came() {
-    for do_they_exit in [false, true] {
-        job(6).set("START_TIMEOUT", if do_they_exit { "never" } else { "2s" }).run_before_init(|rank| {
-            announce(&format!("running {rank}"));
-            (0..6).for_each(|rank| await_event(&format!("running {rank}")));
-            if [0, 3].contains(&rank) {
-                assert_fails!(nearwire::init(), Error::MissingRanks { ranks } if ranks == [1, 2, 4, 5]);
-                announce(&format!("failed {rank}"));
-            } else if !do_they_exit {
-                ["failed 0", "failed 3"].into_iter().for_each(await_event);
-            }
-            Ok(())
-        });
-    }
-}
-
-#[test]
 fn a_forked_child_gets_errors_and_harms_nobody() {
-    job(2).run_each_way(|world| {
+    job(2).run_everywhere(|world| {
         let (_, other) = pair(&world);
         other.loan::<u8>(1000)?.send(1)?;
         let (mut loan, buffer) = (other.loan(1000)?, world.alloc::<u8>(100_000)?);
@@ -236,13 +257,13 @@ fn a_forked_child_gets_errors_and_harms_nobody() {
 
 #[test]
 fn a_death_is_seen_while_a_forked_child_lives_on() {
-    job(2).losing(1).run(|world| {
+    job(2).losing(1).run_everywhere(|world| {
         let (is_survivor, other) = pair(&world);
         if !is_survivor {
             let _child = os::fork(|| await_event("seen"));
             os::die();
         }
-        assert_fails!(other.recv::<u8>(0), Error::Closed { peer: RANK_1, clean: false });
+        assert_died(other.recv::<u8>(0), 1);
         announce("seen");
         Ok(())
     });
@@ -250,13 +271,12 @@ fn a_death_is_seen_while_a_forked_child_lives_on() {
 
 #[test]
 fn signals_cause_no_error_and_neither_shorten_nor_restart_a_deadline() {
-    job(2).run_before_init(|_| {
+    job(2).run_everywhere(|world| {
         os::interrupt_for_ever();
-        let world = nearwire::init()?;
         let ((_, other), time, start) = (pair(&world), Duration::from_millis(200), Instant::now());
         assert_fails!(other.recv_deadline::<u8>(1, time), Error::Timeout { .. });
         assert!(start.elapsed() >= time);
-        for (number, len) in COURSES.repeat(20).into_iter().enumerate() {
+        for (number, len) in COURSES.repeat(effort(20)).into_iter().enumerate() {
             let send = other.isend(0, contents(number, len))?;
             assert_contents(&other.recv(0)?, number, len);
             send.wait()?;

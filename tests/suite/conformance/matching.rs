@@ -228,10 +228,11 @@ impl Run<'_> {
 
 #[test]
 fn random_operations_match_as_the_model_does() {
-    job(3).run_each_way(|world| {
+    job(3).run_everywhere(|world| {
         // The ranks could not agree on how to shrink a sequence that fails at only one of them.
         let mut config =
             Config { max_shrink_iters: 0, failure_persistence: None, ..Config::default() };
+        config.cases = effort(config.cases as usize * 4).min(config.cases as usize) as u32;
         if config.rng_seed == RngSeed::Random {
             config.rng_seed = RngSeed::Fixed(2027);
         }

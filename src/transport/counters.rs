@@ -1,0 +1,88 @@
+//! What an end has done with one peer.
+
+use std::fmt;
+use std::ops::Add;
+
+use bytemuck::{Pod, Zeroable};
+use serde::Serialize;
+
+/// What carries a channel's messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Rings and heaps in shared memory.
+    SharedMemory,
+    /// A reliable connection on InfiniBand or RoCE.
+    Verbs,
+    /// A TCP connection.
+    Tcp,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::SharedMemory => "shm",
+            Self::Verbs => "verbs",
+            Self::Tcp => "tcp",
+        })
+    }
+}
+
+/// A number of messages, and of their bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize)]
+#[repr(C)]
+pub struct Traffic {
+    /// How many.
+    pub messages: u64,
+    /// Their total length.
+    pub bytes: u64,
+}
+
+impl Traffic {
+    #[inline(always)]
+    pub(crate) fn count(&mut self, len: usize) {
+        self.messages += 1;
+        self.bytes = self.bytes.wrapping_add(len as u64);
+    }
+}
+
+/// What this end has done with one peer, from [`Channel::counters`](crate::Channel::counters).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize)]
+#[non_exhaustive]
+#[repr(C)]
+pub struct Counters {
+    /// Sent whole: messages of up to 8 KiB, loans, and `try_send`s.
+    pub eager: Traffic,
+    /// Sent as an offer, whose bytes follow in one of the four ways below.
+    pub rendezvous: Traffic,
+    /// Bytes sent or received as a stream: through shared memory, registered slots or a socket.
+    pub pipelined: u64,
+    /// Bytes that this end had the kernel copy, straight between private buffers.
+    pub kernel_copied: u64,
+    /// Bytes that this end copied straight from or to an [`alloc`](crate::World::alloc) buffer.
+    pub heap_copied: u64,
+    /// Bytes that this end sent by RDMA write, straight between the two buffers.
+    pub rdma_written: u64,
+    /// Times that sending had to wait for room, or for the first connection.
+    pub stalls: u64,
+    /// Times that a working queue pair failed, and TCP took over. At most one.
+    pub fail_overs: u64,
+    /// Work requests posted to the queue pair.
+    pub work_requests: u64,
+    /// Those of them that asked for a completion.
+    pub signalled: u64,
+    /// Buffers registered with the RDMA device.
+    pub registrations: u64,
+}
+
+/// Field by field, as for a total over all peers.
+impl Add for Counters {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        let sums = bytemuck::cast_slice_mut::<_, u64>(std::slice::from_mut(&mut self));
+        let more = bytemuck::cast_slice::<_, u64>(std::slice::from_ref(&other));
+        sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
+        self
+    }
+}

@@ -1,0 +1,459 @@
+//! The transport between nodes: frames in a stream of bytes, over verbs or TCP.
+//!
+//! This file keeps the links and finds which have news; `frames` moves frames over them.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `dial`, `reception`, `handshake`, `pipe` | connecting, and proving the secret |
+//! | `session` | one peer's carrier, fail-over and close |
+//! | `inbound`, `outbound` | frames as bytes |
+
+mod dial;
+mod frames;
+mod handshake;
+mod inbound;
+mod outbound;
+mod pipe;
+mod reception;
+mod session;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+pub use dial::{Dial, NoAnswer};
+pub use handshake::{Connection, Credentials, Secret};
+pub use pipe::Pipe;
+pub use reception::Reception;
+use session::Session;
+
+use super::shm::Block;
+use super::verbs::{Fabric, Trouble, Unusable};
+use super::{Counters, Ending, Transport};
+use crate::config::Transports;
+use crate::sys::poller::Poller;
+use crate::sys::socket::Socket;
+use crate::sys::{coarse_millis, warn};
+use crate::{Config, Error, Peer, Result};
+
+/// While only verbs carries data, one pass in this many makes the system call that looks at sockets.
+const PASSES_PER_LOOK: u8 = 64;
+/// Nothing announces that the peer's host has acknowledged a close, or that descriptors are free.
+const RETRY_PERIOD: Duration = Duration::from_millis(1);
+
+enum State {
+    /// The peer is local, or there is none.
+    Vacant,
+    Unconnected(Box<[SocketAddr]>),
+    Dialing(Box<Dial>),
+    Connected(Box<Session>),
+    Ended(Ending),
+}
+
+struct Link {
+    state: State,
+    is_listed: bool,
+    is_held_up: bool,
+}
+
+/// What all sessions use.
+pub struct Shared {
+    poller: Rc<Poller>,
+    credentials: Credentials,
+    fabric: Option<Fabric>,
+    /// Loans that have been sent, for the heap to take back.
+    spent: Vec<Block>,
+    uses_sockets: bool,
+    /// Whether a failed start, and a fail-over, have been reported.
+    has_warned: [bool; 2],
+}
+
+impl Shared {
+    /// A fault of the fabric hits many peers at once, so only the first of its kind is a warning.
+    fn warn_of(&mut self, peer: Peer, Trouble { reason, is_fail_over }: &Trouble) {
+        let what = if *is_fail_over { "failed; going on" } else { "does not work; going" };
+        let message = format!("RDMA to {peer} {what} over TCP: {reason}");
+        match std::mem::replace(&mut self.has_warned[usize::from(*is_fail_over)], true) {
+            false => warn(message),
+            true => log::info!("{message}"),
+        }
+    }
+}
+
+pub struct Net {
+    links: Vec<Link>,
+    shared: Shared,
+    /// Where the other ranks of a job call us.
+    reception: Option<Reception>,
+    /// Why the reception last could not take a caller.
+    reception_failure: Option<Error>,
+    /// Peers that may have something for the engine.
+    listed: Vec<usize>,
+    held_up: VecDeque<usize>,
+    dialing: Vec<usize>,
+    sessions: usize,
+    /// Space for the tokens or peers of one poll.
+    reported: Vec<u64>,
+    passes: u8,
+    /// When the sockets were last looked at, in coarse milliseconds.
+    looked_at: u64,
+    is_closing: bool,
+    /// Set while no rank can have finished yet, so that one who is absent has failed.
+    pub is_starting: bool,
+}
+
+/// The transports that `config` allows and this host has, for a hello.
+fn usable(config: &Config, poller: &Rc<Poller>) -> Result<(Transports, Option<Fabric>)> {
+    let mut transports = config.transports;
+    let fabric = match transports.verbs.then(|| Fabric::open(config, poller.clone())).transpose() {
+        Ok(fabric) => fabric,
+        Err(Unusable { reason, .. }) if !transports.tcp => {
+            return Err(Error::Startup(format!(
+                "NEARWIRE_TRANSPORTS rules out TCP, and verbs cannot be used: {reason}"
+            )));
+        }
+        Err(Unusable { reason, has_devices }) => {
+            static WARNING: std::sync::Once = std::sync::Once::new();
+            if has_devices {
+                WARNING.call_once(|| warn(format_args!("using TCP, not RDMA: {reason}")));
+            }
+            None
+        }
+    };
+    transports.verbs = fabric.is_some();
+    if !transports.verbs && !transports.tcp {
+        let reason = "a peer cannot be reached by shared memory, and NEARWIRE_TRANSPORTS allows nothing else";
+        return Err(Error::Startup(reason.into()));
+    }
+    Ok((transports, fabric))
+}
+
+impl Net {
+    pub fn new(mut credentials: Credentials, config: &Config) -> Result<Self> {
+        let poller = Rc::new(Poller::new()?);
+        let fabric;
+        (credentials.transports, fabric) = usable(config, &poller)?;
+        let (spent, uses_sockets, has_warned) = Default::default();
+        Ok(Self {
+            links: Vec::new(),
+            shared: Shared { poller, credentials, fabric, spent, uses_sockets, has_warned },
+            reception: None,
+            reception_failure: None,
+            listed: Vec::new(),
+            held_up: VecDeque::new(),
+            dialing: Vec::new(),
+            sessions: 0,
+            reported: Vec::new(),
+            passes: 0,
+            looked_at: 0,
+            is_closing: false,
+            is_starting: false,
+        })
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.shared.credentials
+    }
+
+    /// Takes calls from the other ranks.
+    pub fn listen(&mut self, listeners: Vec<Socket>) -> Result<()> {
+        self.reception = Some(Reception::new(listeners, &self.shared.poller)?);
+        Ok(())
+    }
+
+    pub fn stop_listening(&mut self) {
+        self.reception = None;
+    }
+
+    fn set(&mut self, peer: usize, state: State) -> State {
+        if self.links.len() <= peer {
+            self.links.resize_with(peer + 1, || Link {
+                state: State::Vacant,
+                is_listed: false,
+                is_held_up: false,
+            });
+        }
+        self.sessions += usize::from(matches!(state, State::Connected(_)));
+        let old = std::mem::replace(&mut self.links[peer].state, state);
+        self.sessions -= usize::from(matches!(old, State::Connected(_)));
+        old
+    }
+
+    /// Adds a rank, to be called on first use.
+    pub fn add_rank(&mut self, rank: usize, addresses: Vec<SocketAddr>) {
+        self.set(rank, State::Unconnected(addresses.into()));
+    }
+
+    pub fn add_connection(
+        &mut self,
+        peer: usize,
+        name: Peer,
+        connection: Connection,
+    ) -> Result<()> {
+        let tokens = [0, 1].map(|line| peer as u64 * 2 + line);
+        let session = Session::new(peer, name, connection, &mut self.shared, tokens)?;
+        self.set(peer, State::Connected(session.into()));
+        self.revisit(peer);
+        Ok(())
+    }
+
+    fn add_session(&mut self, rank: usize, connection: Connection) {
+        if let Err(error) = self.add_connection(rank, Peer::Rank(rank), connection) {
+            self.end(rank, Ending::Unreachable(error.to_string().into()));
+        }
+    }
+
+    fn end(&mut self, peer: usize, ending: Ending) {
+        self.set(peer, State::Ended(ending));
+        self.revisit(peer);
+    }
+
+    /// Calls the peer, unless that has been done.
+    pub fn reach(&mut self, peer: usize) {
+        if let State::Unconnected(addresses) = &self.links[peer].state {
+            self.set(peer, State::Dialing(Dial::new(peer, addresses).into()));
+            self.dialing.push(peer);
+            self.advance_dial(peer);
+        }
+    }
+
+    /// Calls someone if nobody is connected, so that a wait for anyone ends when all have gone.
+    pub fn reach_anyone(&mut self) {
+        if self.sessions == 0 && self.dialing.is_empty() {
+            let peer =
+                self.links.iter().position(|link| matches!(link.state, State::Unconnected(_)));
+            peer.inspect(|&peer| self.reach(peer));
+        }
+    }
+
+    /// `None` until the first call to or from the peer is over; then why it failed, if it did.
+    pub fn outcome_of_call(&self, peer: usize) -> Option<Option<Ending>> {
+        match &self.links[peer].state {
+            State::Unconnected(_) | State::Dialing(_) => None,
+            State::Connected(session) => Some(session.refusal()),
+            State::Ended(ending) => Some(Some(ending.clone())),
+            State::Vacant => Some(None),
+        }
+    }
+
+    fn advance_dial(&mut self, peer: usize) {
+        let State::Dialing(dial) = &mut self.links[peer].state else { return };
+        match dial.advance(&self.shared.credentials, &self.shared.poller, peer as u64 * 2) {
+            Ok(None) => {}
+            Ok(Some(connection)) => self.add_session(peer, connection),
+            // It has sent us nothing, so however it went, nothing is lost.
+            Err(NoAnswer::Absent) if !self.is_starting => self.end(peer, Ending::Closed),
+            Err(NoAnswer::Absent) => {
+                let reason = "it refuses the call: it has ended, or a firewall is in the way";
+                self.end(peer, Ending::Unreachable(reason.into()));
+            }
+            Err(NoAnswer::Refused(reason)) => {
+                let reason = format!("{reason}; see firewalls and routes, and NEARWIRE_INTERFACES");
+                self.end(peer, Ending::Unreachable(reason.into()));
+            }
+            Err(NoAnswer::Failed(error)) => {
+                self.end(peer, Ending::Unreachable(error.to_string().into()))
+            }
+        }
+    }
+
+    fn answer_calls(&mut self) {
+        let Some(reception) = &mut self.reception else { return };
+        let (visitors, result) = reception.visitors(&self.shared.credentials, &self.shared.poller);
+        if let (Err(error), None) = (&result, &self.reception_failure) {
+            warn(format_args!("a rank that is calling this one has to wait: {error}"));
+        }
+        self.reception_failure = result.err();
+        for visitor in visitors {
+            let rank = visitor.rank();
+            match self.links.get(rank).map(|link| &link.state) {
+                // Of two calls that cross, the lower rank's is kept.
+                Some(State::Dialing(_)) if rank > self.shared.credentials.rank as usize => {
+                    visitor.cross()
+                }
+                Some(State::Unconnected(_) | State::Dialing(_)) => {
+                    self.add_session(rank, visitor.welcome())
+                }
+                Some(State::Connected(_)) => visitor.cross(),
+                _ => visitor.refuse("it has given up on this rank".into()),
+            }
+        }
+    }
+
+    /// Runs `act` on the peer's session, if it has one, and then what must follow any use of that.
+    #[inline]
+    fn with_session<T>(
+        &mut self,
+        peer: usize,
+        act: impl FnOnce(&mut Session, &mut Shared) -> T,
+    ) -> Option<T> {
+        let link = &mut self.links[peer];
+        let State::Connected(session) = &mut link.state else { return None };
+        let result = act(session, &mut self.shared);
+        let transport = session.transport();
+        session.advance(&mut self.shared);
+        if session.is_held_up() && !std::mem::replace(&mut link.is_held_up, true) {
+            self.held_up.push_back(peer);
+        }
+        if session.ending().is_some() || session.transport() != transport {
+            self.revisit(peer);
+        }
+        Some(result)
+    }
+
+    /// Has the engine look at the peer in its next pass.
+    #[inline]
+    pub fn revisit(&mut self, peer: usize) {
+        if !std::mem::replace(&mut self.links[peer].is_listed, true) {
+            self.listed.push(peer);
+        }
+    }
+
+    /// Whether a full pass is due, so that a wait must not poll just one peer.
+    #[inline]
+    pub fn needs_pass(&self) -> bool {
+        !self.held_up.is_empty() || coarse_millis() != self.looked_at
+    }
+
+    fn look_at_sockets(&mut self) {
+        (self.looked_at, self.passes) = (coarse_millis(), 0);
+        let mut tokens = std::mem::take(&mut self.reported);
+        self.shared.poller.wait(Some(Duration::ZERO), |token| tokens.push(token));
+        let mut has_callers = self.reception_failure.is_some();
+        for token in tokens.drain(..) {
+            let peer = (token / 2) as usize;
+            if token == Poller::WAKE {
+                has_callers = true;
+                continue;
+            }
+            self.advance_dial(peer);
+            self.with_session(peer, |session, shared| {
+                (token % 2 == 0).then(|| session.hear(shared))
+            });
+            self.revisit(peer);
+        }
+        self.reported = tokens;
+        if has_callers {
+            self.answer_calls();
+        }
+        for peer in std::mem::take(&mut self.dialing) {
+            if self.dial_due(peer).is_some_and(|time| time <= Instant::now()) {
+                self.advance_dial(peer);
+            }
+            self.dialing
+                .extend(matches!(self.links[peer].state, State::Dialing(_)).then_some(peer));
+        }
+    }
+
+    fn dial_due(&self, peer: usize) -> Option<Instant> {
+        if let State::Dialing(dial) = &self.links[peer].state { dial.due() } else { None }
+    }
+
+    /// Takes the completions. The engine hears of each peer that had any.
+    #[inline]
+    fn poll_fabric(&mut self) {
+        let Some(fabric) = &mut self.shared.fabric else { return };
+        let mut peers = std::mem::take(&mut self.reported);
+        fabric.poll(|peer, fragment| {
+            if let (State::Connected(session), Some(fragment)) =
+                (&mut self.links[peer].state, fragment)
+            {
+                session.accept(fragment);
+            }
+            if peers.last() != Some(&(peer as u64)) {
+                peers.push(peer as u64);
+            }
+        });
+        for peer in peers.drain(..) {
+            self.with_session(peer as usize, |_, _| ());
+            self.revisit(peer as usize);
+        }
+        self.reported = peers;
+    }
+
+    /// Takes all news, and sends what was held up.
+    #[inline]
+    fn poll(&mut self) {
+        self.passes += 1;
+        if self.shared.uses_sockets
+            || self.passes >= PASSES_PER_LOOK
+            || coarse_millis() != self.looked_at
+        {
+            self.look_at_sockets();
+        }
+        // After the sockets, so that all that a peer sent before it went has been taken.
+        self.poll_fabric();
+        for _ in 0..self.held_up.len() {
+            let Some(peer) = self.held_up.pop_front() else { break };
+            self.links[peer].is_held_up = false;
+            self.with_session(peer, |_, _| ());
+            if !self.links[peer].is_held_up {
+                self.revisit(peer);
+            }
+        }
+    }
+
+    /// Adds to `peers` those that may have news. Poll each, and [`Self::revisit`] any not emptied.
+    #[inline]
+    pub fn take_active(&mut self, peers: &mut Vec<usize>) {
+        self.poll();
+        self.listed.iter().for_each(|&peer| self.links[peer].is_listed = false);
+        peers.append(&mut self.listed);
+    }
+
+    /// What a sleep must also wait on, and for how long at most. `None` if there may be news now.
+    pub fn prepare_to_sleep(&mut self) -> Option<(BorrowedFd<'_>, Option<Duration>)> {
+        self.shared.fabric.iter_mut().for_each(Fabric::arm);
+        self.looked_at = 0;
+        self.poll();
+        self.looked_at = 0;
+        let dials = self.dialing.iter().filter_map(|&peer| self.dial_due(peer));
+        let dials = dials.map(|time| time.saturating_duration_since(Instant::now()));
+        let retry = (self.is_closing || self.reception_failure.is_some()).then_some(RETRY_PERIOD);
+        self.listed.is_empty().then(|| (self.shared.poller.as_fd(), dials.chain(retry).min()))
+    }
+
+    /// Takes the peer's close a step further. True once [`Self::disconnect`] can lose nothing more.
+    pub fn close(&mut self, peer: usize) -> bool {
+        let is_done = self.with_session(peer, Session::close).unwrap_or(true);
+        self.is_closing = !is_done;
+        is_done
+    }
+
+    /// Ends the link. False if that may have lost something that was sent.
+    pub fn disconnect(&mut self, peer: usize) -> bool {
+        self.is_closing = false;
+        let State::Connected(mut session) = self.set(peer, State::Ended(Ending::Closed)) else {
+            return true;
+        };
+        let is_delivered = session.is_delivered(&mut self.shared);
+        session.end(&mut self.shared);
+        self.poll_fabric();
+        is_delivered
+    }
+
+    /// Loans that have been sent, or never will be.
+    #[inline]
+    pub fn take_spent(&mut self) -> Option<Block> {
+        self.shared.spent.pop()
+    }
+
+    /// Before the first use, the one that will be tried first.
+    pub fn transport(&self, peer: usize) -> Transport {
+        match &self.links[peer].state {
+            State::Connected(session) => session.transport(),
+            _ if self.shared.fabric.is_some() => Transport::Verbs,
+            _ => Transport::Tcp,
+        }
+    }
+
+    pub fn counters(&self, peer: usize) -> Counters {
+        if let State::Connected(session) = &self.links[peer].state {
+            session.counters()
+        } else {
+            Counters::default()
+        }
+    }
+}
