@@ -14,3 +14,4 @@ bench:
 	target/release/nearwire run -n 5 -- target/release/crowd
 	target/release/nearwire run -n 16 -- target/release/crowd
 	target/release/idle
+	target/release/nearwire run -n 2 -- target/release/tcp

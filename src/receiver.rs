@@ -75,10 +75,18 @@ impl Receiver {
         buffer: &mut (impl PayloadMut<K> + ?Sized),
         deadline: impl Into<Deadline>,
     ) -> Result<Status> {
-        let buffer = buffer.payload_mut();
-        match self.receive_by_lane(tag, buffer) {
-            Some(status) => Ok(status),
-            None => self.receive_into(tag, buffer, deadline.into()),
+        let (buffer, deadline) = (buffer.payload_mut(), deadline.into());
+        loop {
+            if let Some(status) = self.receive_by_lane(tag, buffer) {
+                return Ok(status);
+            }
+            let label = Label { context: self.context, tag };
+            if matches!(deadline, Deadline::Now)
+                || self.endpoint.has_forked()
+                || !self.lane.await_message(label, buffer.len())
+            {
+                return self.receive_into(tag, buffer, deadline);
+            }
         }
     }
 

@@ -296,10 +296,13 @@ impl Producer {
         self.cursor.end.take();
     }
 
-    /// Publishes an entry of cost one, if it falls within the run.
+    /// Publishes an entry of cost one, if it falls within the run. Before it begins a slot, it asks.
     #[inline(always)]
-    pub fn push_in_run(&self, head: Head, body: &[u8]) -> bool {
-        let position = self.position_for(head);
+    pub fn push_in_run(&self, head: Head, body: &[u8], may_begin: impl FnOnce() -> bool) -> bool {
+        if self.position_for(head).offset() == 0 && !may_begin() {
+            return false;
+        }
+        let position = self.cursor.next.get();
         let Some(ring) = self.cursor.ring_if_in_run(position) else { return false };
         self.cursor.next.set(ring.write(position, head, body));
         true
@@ -381,6 +384,11 @@ impl Consumer {
     #[inline(always)]
     pub fn close_run(&self) {
         self.0.end.take();
+    }
+
+    #[inline(always)]
+    pub fn is_in_run(&self) -> bool {
+        self.0.next.get() < self.0.end.get()
     }
 
     /// Removes the oldest entry, if it is at hand within the run and has this head, of cost one.

@@ -77,6 +77,19 @@ impl<A: FnMut(f64) -> f64> Arena<A> {
     }
 }
 
+/// For [`Arena::new`], between two ranks.
+pub fn agree_over(channel: &nearwire::Channel, is_leader: bool) -> impl FnMut(f64) -> f64 {
+    const TIME: nearwire::Tag = 1000;
+    move |mut time| {
+        let agreed = if is_leader {
+            channel.send(TIME, &time)
+        } else {
+            channel.recv_into(TIME, &mut time).map(drop)
+        };
+        agreed.map(|()| time).unwrap()
+    }
+}
+
 /// Messages in a stream between two acknowledgements.
 pub const WINDOW: u32 = 64;
 

@@ -55,7 +55,7 @@ impl Kind {
 /// Publishes `value` in every word, if there is credit: within a run if it can, as the engine does.
 pub fn try_push(producer: &Producer, kind: Kind, value: u8) -> bool {
     let body = vec![value; kind.words * 8];
-    if kind.cost == 1 && producer.push_in_run(kind.head(), &body) {
+    if kind.cost == 1 && producer.push_in_run(kind.head(), &body, || true) {
         return true;
     }
     if producer.credit() < kind.cost {

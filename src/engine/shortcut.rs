@@ -57,6 +57,8 @@ impl Engine {
                 (peer, Front::Message(message)) if pattern.admits(message.label) => {
                     return Some((peer, message));
                 }
+                // Asking a socket is pause enough, and its answer takes many more looks.
+                (peer, Front::Empty) if self.links.is_on_socket(peer) && poll < polls * 8 => {}
                 (_, Front::Empty) if poll < polls => pause(poll),
                 _ => return None,
             }
@@ -75,7 +77,7 @@ impl Engine {
         self.links.copy_front(peer, message, buffer.get_mut(..message.len)?)?;
         // A pass or a new request closes the lane again, and only those can end the quiet.
         if message.len == buffer.len() && self.is_quiet() && self.peers[peer].unmatched == 0 {
-            self.links.open_inbound_lane(peer);
+            self.links.open_inbound_lane(peer, self.pace.spins());
         }
         Some(Status { source: peer, tag: message.label.tag, len: message.len })
     }

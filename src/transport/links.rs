@@ -88,6 +88,11 @@ impl Links {
         self.remote(peer).map_or(Transport::SharedMemory, |net| net.transport(peer))
     }
 
+    #[inline(always)]
+    pub fn is_on_socket(&mut self, peer: usize) -> bool {
+        self.net.is_some() && self.transport(peer) == Transport::Tcp
+    }
+
     pub fn counters(&mut self, peer: usize) -> Counters {
         self.routes[peer].counters
             + match self.via(peer) {
@@ -168,8 +173,8 @@ impl Links {
     }
 
     #[inline]
-    pub fn open_inbound_lane(&mut self, peer: usize) {
-        self.if_local(peer, Shm::open_inbound_lane);
+    pub fn open_inbound_lane(&mut self, peer: usize, spins: u32) {
+        self.if_local(peer, |shm, link| shm.open_inbound_lane(link, spins));
     }
 
     #[inline]

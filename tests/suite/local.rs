@@ -166,7 +166,7 @@ fn a_send_long_after_a_busy_peer_was_killed_fails() {
         }
         eventually(|| os::has_ended(pid));
         std::thread::sleep(Duration::from_millis(100));
-        assert_died(other.send(0, &0u64), 1);
+        assert_died(other.send(1, &0u64), 1);
         Ok(())
     });
 }

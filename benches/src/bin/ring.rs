@@ -20,7 +20,7 @@ type Theirs = (rtrb::Producer<u64>, rtrb::Consumer<u64>);
 
 #[inline(always)]
 fn push((producer, _): &mut Ours) {
-    while !producer.push_in_run(0, &[1; 8]) {
+    while !producer.push_in_run(0, &[1; 8], || true) {
         producer.collect_credit();
         producer.open_run();
     }

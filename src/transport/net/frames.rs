@@ -90,7 +90,12 @@ impl Net {
         let front = self.with_session(peer, |session, _| {
             session.inbound.front(|buffer| session.line.read(buffer))
         });
-        front.unwrap_or(Front::Empty)
+        let front = front.unwrap_or(Front::Empty);
+        if is_fresh && !matches!(front, Front::Empty) {
+            // What has been read ahead is news that the poller no longer has.
+            self.revisit(peer);
+        }
+        front
     }
 
     /// Takes the message that [`Self::front`] found, into a buffer of its length.

@@ -294,10 +294,18 @@ impl Net {
         let result = act(session, &mut self.shared);
         let transport = session.transport();
         session.advance(&mut self.shared);
-        if session.is_held_up() && !std::mem::replace(&mut link.is_held_up, true) {
-            self.held_up.push_back(peer);
+        let mut is_news = session.ending().is_some() || session.transport() != transport;
+        match (link.is_held_up, session.is_held_up()) {
+            (false, true) => {
+                link.is_held_up = true;
+                self.held_up.push_back(peer);
+            }
+            (true, false) if self.held_up.pop_back_if(|last| *last == peer).is_some() => {
+                (link.is_held_up, is_news) = (false, true);
+            }
+            _ => {}
         }
-        if session.ending().is_some() || session.transport() != transport {
+        if is_news {
             self.revisit(peer);
         }
         Some(result)
@@ -377,7 +385,8 @@ impl Net {
     #[inline]
     fn poll(&mut self) {
         self.passes += 1;
-        if self.shared.uses_sockets
+        // News that is already here comes before a system call for more.
+        if self.shared.uses_sockets && self.listed.is_empty()
             || self.passes >= PASSES_PER_LOOK
             || coarse_millis() != self.looked_at
         {
@@ -388,7 +397,7 @@ impl Net {
         for _ in 0..self.held_up.len() {
             let Some(peer) = self.held_up.pop_front() else { break };
             self.links[peer].is_held_up = false;
-            self.with_session(peer, |_, _| ());
+            self.with_session(peer, |session, _| session.uncork());
             if !self.links[peer].is_held_up {
                 self.revisit(peer);
             }

@@ -23,6 +23,8 @@ pub struct Outbound {
     block: Option<(Block, Range<usize>)>,
     /// The length of the stream, counting what is still here.
     pub total: u64,
+    /// Set while what is here waits to share a write with the next frame.
+    pub is_corked: bool,
 }
 
 impl Outbound {
@@ -45,8 +47,13 @@ impl Outbound {
             .map_err(|_| ErrorKind::OutOfMemory)
             .during("buffer a message")?;
         self.total += len as u64;
-        let is_vectored = payload.len() >= SMALLEST_VECTORED && self.is_empty();
-        let sent = if is_vectored { write(&[header, payload].map(IoSlice::new)) } else { 0 };
+        self.is_corked = false;
+        let spill = &self.spill[self.start..];
+        let is_vectored = payload.len() >= SMALLEST_VECTORED && self.block.is_none();
+        let sent = if is_vectored { write(&[spill, header, payload].map(IoSlice::new)) } else { 0 };
+        let from_spill = sent.min(spill.len());
+        self.advance(from_spill);
+        let sent = sent - from_spill;
         self.spill.extend_from_slice(&header[sent.min(header.len())..]);
         self.spill.extend_from_slice(&payload[sent.saturating_sub(header.len())..]);
         Ok(())
@@ -54,6 +61,7 @@ impl Outbound {
 
     pub fn push_block(&mut self, header: &[u8], block: Block, len: usize) {
         self.total += (header.len() + len) as u64;
+        self.is_corked = false;
         self.spill.extend_from_slice(header);
         self.block = Some((block, 0..len));
     }
@@ -68,7 +76,7 @@ impl Outbound {
     pub fn flush(&mut self, write: impl FnOnce(&[IoSlice]) -> usize) -> bool {
         let spill = &self.spill[self.start..];
         let sent = match &self.block {
-            _ if self.is_empty() => 0,
+            _ if self.is_empty() || self.is_corked => 0,
             None => write(&[IoSlice::new(spill)]),
             Some((block, rest)) => {
                 write(&[spill, &block.memory.bytes.bytes()[rest.clone()]].map(IoSlice::new))
@@ -76,13 +84,18 @@ impl Outbound {
         };
         let from_block = sent.saturating_sub(spill.len());
         self.block.iter_mut().for_each(|(_, rest)| rest.start += from_block);
-        self.start += sent - from_block;
+        self.advance(sent - from_block);
+        sent > 0
+    }
+
+    #[inline]
+    fn advance(&mut self, sent: usize) {
+        self.start += sent;
         if self.start == self.spill.len() {
             self.start = 0;
             self.spill.clear();
             self.spill.shrink_to(MOST_KEPT);
         }
-        sent > 0
     }
 
     /// The loan, once it has gone, or if `even_unsent`.

@@ -21,7 +21,7 @@ use super::pipe::{Break, Pipe};
 use crate::sys::socket::Socket;
 use crate::transport::shm::Block;
 use crate::transport::verbs::{self, Fabric, Setup, Stream, Trouble};
-use crate::transport::{Counters, Ending, Frame, Transport};
+use crate::transport::{Counters, Ending, Frame, Transport, Way};
 use crate::{Peer, Result};
 
 /// Large enough to hide a system call, and small enough to copy if the socket does not take it.
@@ -262,7 +262,8 @@ impl Session {
             stream.begin(fabric);
             stream.has_room(fabric, super::inbound::LONG_HEADER + len)
         };
-        self.outbound.is_empty() && self.with_stream(shared, fits).unwrap_or(true)
+        (self.outbound.is_empty() || self.outbound.is_corked)
+            && self.with_stream(shared, fits).unwrap_or(true)
     }
 
     /// The most data to put in one frame.
@@ -276,12 +277,19 @@ impl Session {
         if let Frame::Data(..) = frame {
             self.counters.pipelined += payload.len() as u64;
         }
-        self.outbound.push(Header::new(frame, payload.len()).bytes(), payload, |parts| {
-            match &mut self.stream {
-                Some(stream) => stream.write(parts),
-                None => self.line.write(parts),
-            }
-        })
+        let header = Header::new(frame, payload.len());
+        self.outbound.push(header.bytes(), payload, |parts| match &mut self.stream {
+            Some(stream) => stream.write(parts),
+            None => self.line.write(parts),
+        })?;
+        // Its data follows at once, and a system call of its own would double the message's cost.
+        self.outbound.is_corked =
+            self.stream.is_none() && matches!(frame, Frame::Offer { way: Way::Streamed, .. });
+        Ok(())
+    }
+
+    pub fn uncork(&mut self) {
+        self.outbound.is_corked = false;
     }
 
     /// As [`Self::send`], for a payload that need not be copied to be kept.

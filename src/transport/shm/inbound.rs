@@ -113,8 +113,9 @@ impl Shm {
 
     /// Lets the handles take the peer's small messages, until [`Self::close_inbound_lanes`].
     #[inline]
-    pub fn open_inbound_lane(&mut self, peer: usize) {
+    pub fn open_inbound_lane(&mut self, peer: usize, spins: u32) {
         if let Some(link) = &mut self.links[peer] {
+            link.lane.spins.set(spins);
             link.lane.inbound.open_run();
             if !std::mem::replace(&mut link.is_lane_listed, true) {
                 self.open_lanes.push(peer);

@@ -7,8 +7,8 @@ use std::cell::Cell;
 
 use super::wire;
 use crate::ring::{Consumer, Producer};
-use crate::sys::coarse_millis;
 use crate::sys::mapping::Flag;
+use crate::sys::{coarse_millis, pause};
 use crate::transport::{INLINE, Label, Traffic};
 use crate::wake;
 
@@ -21,6 +21,8 @@ pub struct Lane {
     pub(super) is_watched: Flag,
     /// Sends need not ask after the peer before this time.
     pub(super) trusted_until: Cell<u64>,
+    /// How many times a receive may look before it goes to the engine.
+    pub(super) spins: Cell<u32>,
     pub(super) sent: Cell<Traffic>,
 }
 
@@ -33,18 +35,20 @@ pub enum Sent {
 }
 
 impl Lane {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn is_trusted(&self) -> bool {
         coarse_millis() < self.trusted_until.get()
     }
 
     #[inline(always)]
     pub fn send(&self, label: Label, bytes: &[u8]) -> Sent {
-        // A peer that watches us has not closed. If it is killed, only time ends the trust.
+        // A peer that watches us has not closed. If it is killed, only time ends the trust; reading
+        // the clock for each entry of a slot would halve the message rate.
         if bytes.len() > INLINE
             || !self.is_watched.is_set()
-            || !self.is_trusted()
-            || !self.outbound.push_in_run(wire::inline_head(label, bytes.len()), bytes)
+            || !self
+                .outbound
+                .push_in_run(wire::inline_head(label, bytes.len()), bytes, || self.is_trusted())
         {
             return Sent::No;
         }
@@ -59,6 +63,22 @@ impl Lane {
     pub fn receive(&self, label: Label, buffer: &mut [u8]) -> bool {
         buffer.len() <= INLINE
             && self.inbound.pop_in_run(wire::inline_head(label, buffer.len()), buffer)
+    }
+
+    /// Spins for as long as the engine would. True if the next message is one for [`Self::receive`].
+    #[inline(never)]
+    pub fn await_message(&self, label: Label, len: usize) -> bool {
+        if len > INLINE || !self.inbound.is_in_run() {
+            return false;
+        }
+        let head = wire::inline_head(label, len);
+        for poll in 0..self.spins.get() {
+            match self.inbound.front() {
+                Some(found) => return found == head && self.inbound.is_in_run(),
+                None => pause(poll),
+            }
+        }
+        false
     }
 
     /// Lets go of the peer's memory, which a handle must not keep alive.

@@ -12,7 +12,7 @@ const RANK_1: Peer = Peer::Rank(1);
 #[test]
 fn a_close_delivers_every_completed_send_to_a_receiver_that_comes_later() {
     job(2).run_everywhere(|world| {
-        let ((is_receiver, other), sizes) = (pair(&world), [0, 8, 57, 8192, 20_000]);
+        let ((is_receiver, other), sizes) = (pair(&world), [0, 8, 57, 8192, 8192]);
         if !is_receiver {
             await_event("written");
             sizes

@@ -12,10 +12,9 @@ use std::ptr::NonNull;
 
 use bare::{Bare, LARGEST};
 use nearwire::{Channel, Request, Tag, World};
-use nearwire_benches::{Arena, WINDOW, ping_pong, window};
+use nearwire_benches::{Arena, WINDOW, agree_over, ping_pong, window};
 
 const DATA: Tag = 1;
-const TIME: Tag = 2;
 const SIZES: [usize; 7] = [256, 4 << 10, 12_000, 64 << 10, 300_000, 1 << 20, LARGEST];
 
 #[inline(never)]
@@ -47,16 +46,10 @@ fn main() -> nearwire::Result<()> {
     let world = nearwire::init()?;
     assert_eq!(world.size(), 2, "start this with `nearwire run -n 2 --`");
     let (leads, channel) = (world.rank() == 0, world.channel(1 - world.rank())?);
-    let agree = |mut time: f64| {
-        let agreed = if leads {
-            channel.send(TIME, &time)
-        } else {
-            channel.recv_into(TIME, &mut time).map(drop)
-        };
-        agreed.map(|()| time).unwrap()
-    };
-    let (arena, bare) =
-        (Arena::new(leads, agree, ["nearwire", "bare"]), Bare::new(&channel, leads));
+    let (arena, bare) = (
+        Arena::new(leads, agree_over(&channel, leads), ["nearwire", "bare"]),
+        Bare::new(&channel, leads),
+    );
     let mut bench = Bench { arena, world, channel: channel.clone(), bare, leads };
     bench.small();
     for row in [Bench::copied, Bench::streamed, Bench::loaned, Bench::windowed, Bench::allocated] {
