@@ -1,7 +1,10 @@
-.PHONY: test loom bench
+.PHONY: test test-rdma loom bench
 
 test: loom
 	cargo test --locked
+
+test-rdma:
+	scripts/test-rdma
 
 loom:
 	cargo test --locked --release --package nearwire-loom-tests

@@ -154,8 +154,8 @@ impl Config {
             value: value.into(),
             reason,
         })?;
-        self.values[index] =
-            self.token.as_ref().filter(|_| is_token).map_or(text, |token| format!("{token:?}"));
+        let hidden = self.token.as_ref().filter(|_| is_token).map(|token| format!("{token:?}"));
+        self.values[index] = hidden.unwrap_or_else(|| value.trim().into());
         Ok(self)
     }
 

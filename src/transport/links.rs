@@ -20,6 +20,8 @@ struct Route {
     is_stalled: bool,
     /// What is counted here, and what its transport had counted when it disconnected.
     counters: Counters,
+    /// Set once it has disconnected.
+    last_transport: Option<Transport>,
 }
 
 pub struct Links {
@@ -85,7 +87,9 @@ impl Links {
     }
 
     pub fn transport(&mut self, peer: usize) -> Transport {
-        self.remote(peer).map_or(Transport::SharedMemory, |net| net.transport(peer))
+        let last = self.routes[peer].last_transport;
+        self.remote(peer)
+            .map_or(Transport::SharedMemory, |net| last.unwrap_or_else(|| net.transport(peer)))
     }
 
     #[inline(always)]
@@ -104,6 +108,7 @@ impl Links {
     /// Lets go of the peer. False if that may have lost something that was sent.
     pub fn disconnect(&mut self, peer: usize) -> bool {
         self.routes[peer].counters = self.counters(peer);
+        self.routes[peer].last_transport = Some(self.transport(peer));
         match self.via(peer) {
             Via::Shm(shm, link) => {
                 shm.disconnect(link);

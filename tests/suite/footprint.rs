@@ -27,26 +27,29 @@ fn it_adds_no_thread_handler_or_socket_and_leaves_nothing_open() {
 
 #[test]
 fn a_waiting_rank_sleeps_until_its_message_comes() {
-    job(2).run(|world| {
-        let (is_waiter, other) = pair(&world);
-        let mut thread = rustix::thread::gettid().as_raw_pid();
-        for _ in 0..1000 {
-            other.sendrecv(0, &{ thread }, &other, 0, &mut thread)?;
-        }
-        if is_waiter {
-            other.send(1, &thread)?;
-            return other.recv_into(0, &mut ()).map(drop);
-        }
-        other.recv_into(1, &mut thread)?;
-        let activity =
-            || ["State", "voluntary_ctxt_switches"].map(|field| os::status(thread, field).unwrap());
-        eventually(|| {
-            let before = activity();
-            std::thread::sleep(Duration::from_millis(1500));
-            before[0].starts_with('S') && activity() == before
+    for carrier in [Carrier::Shm, Carrier::Tcp, Carrier::Simulated] {
+        job(2).over(carrier).run(|world| {
+            let (is_waiter, other) = pair(&world);
+            let mut thread = rustix::thread::gettid().as_raw_pid();
+            for _ in 0..1000 {
+                other.sendrecv(0, &{ thread }, &other, 0, &mut thread)?;
+            }
+            if is_waiter {
+                other.send(1, &thread)?;
+                return other.recv_into(0, &mut ()).map(drop);
+            }
+            other.recv_into(1, &mut thread)?;
+            let activity = || {
+                ["State", "voluntary_ctxt_switches"].map(|field| os::status(thread, field).unwrap())
+            };
+            eventually(|| {
+                let before = activity();
+                std::thread::sleep(Duration::from_millis(1500));
+                before[0].starts_with('S') && activity() == before
+            });
+            other.send(0, &())
         });
-        other.send(0, &())
-    });
+    }
 }
 
 fn assert_shared_memory_under(world: &World, mebibytes: u64) -> Result<()> {

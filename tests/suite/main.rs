@@ -6,9 +6,12 @@ mod os;
 
 mod conformance;
 mod connections;
+mod fabric;
 mod footprint;
+mod guests;
 mod hosts;
 mod large;
 mod launcher;
 mod local;
+mod network;
 mod tools;

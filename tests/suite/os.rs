@@ -35,6 +35,11 @@ pub fn stop_for(seconds: f64) {
     waker.wait().unwrap();
 }
 
+pub fn set_variable(name: &str, value: &str) {
+    // SAFETY: in a rank the only other thread is the test runner's, which waits.
+    unsafe { std::env::set_var(name, value) };
+}
+
 /// A counter of the simulated verbs device, for this process.
 pub fn simulated_count(name: &std::ffi::CStr) -> u64 {
     type Count = unsafe extern "C" fn(*const libc::c_char) -> u64;

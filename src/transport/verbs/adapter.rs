@@ -117,11 +117,13 @@ impl Adapter {
         self.pairs.get_mut(&number).expect("a stream's pair exists")
     }
 
-    /// Stops a pair. The next poll destroys it.
-    pub fn retire(&mut self, number: u32) {
-        let stopped = ffi::ibv_qp_attr { qp_state: ffi::IBV_QPS_ERR, ..Default::default() };
-        // Destroying it stops it too, at the risk of a receive slot that was in use.
-        let _ = self.pair(number).queue_pair.modify(stopped, 0);
+    /// Stops a pair, if it has left its first state. The next poll destroys it.
+    pub fn retire(&mut self, number: u32, has_started: bool) {
+        if has_started {
+            let stopped = ffi::ibv_qp_attr { qp_state: ffi::IBV_QPS_ERR, ..Default::default() };
+            // Destroying it stops it too, at the risk of a receive slot that was in use.
+            let _ = self.pair(number).queue_pair.modify(stopped, 0);
+        }
         self.retired.push(number);
     }
 

@@ -102,7 +102,8 @@ impl Stream {
 
     /// Lets go of the queue pair, which the fabric's next poll destroys.
     pub fn retire(&mut self, fabric: &mut Fabric) {
-        self.pair.take().inspect(|&pair| fabric.adapter(pair).retire(pair.number));
+        let has_started = self.stage != Stage::Asking;
+        self.pair.take().inspect(|&pair| fabric.adapter(pair).retire(pair.number, has_started));
         self.stage = Stage::Asking;
         self.rewind();
     }

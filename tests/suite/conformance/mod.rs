@@ -4,3 +4,4 @@ mod delivery;
 mod matching;
 mod peers;
 mod requests;
+mod verbs;

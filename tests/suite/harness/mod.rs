@@ -85,3 +85,35 @@ pub fn assert_died<T>(result: Result<T>, rank: usize) {
         _ => assert_fails!(result, Error::PeerLost { peer } if peer == dead),
     }
 }
+
+/// In a job of two: swaps a message of each size between private buffers, and again between shared.
+pub fn trade(world: &World, sizes: impl IntoIterator<Item = usize>) -> Result<()> {
+    let (_, other) = pair(world);
+    let plain = |error| if let Error::OnlyReceived { send, .. } = error { *send } else { error };
+    for (number, len) in sizes.into_iter().enumerate() {
+        let (outgoing, mut incoming) = (contents(2 * number + world.rank(), len), vec![0; len]);
+        other.sendrecv(0, &outgoing, &other, 0, &mut incoming).map_err(plain)?;
+        assert_contents(&incoming, 2 * number + other.peer(), len);
+        let [mut echo, mut back] = [world.alloc(len)?, world.alloc(len)?];
+        echo.copy_from_slice(&incoming);
+        other.sendrecv(0, &echo, &other, 0, &mut back).map_err(plain)?;
+        assert_contents(&back, 2 * number + world.rank(), len);
+    }
+    Ok(())
+}
+
+/// Every rank sends three sizes to every rank, and receives from any source.
+pub fn trade_with_all(world: &World) -> Result<()> {
+    let (sizes, mut sends) = ([8, 20_000, 300_000], Vec::new());
+    for (rank, len) in (0..world.size()).flat_map(|rank| sizes.map(|len| (rank, len))) {
+        sends.push(world.channel(rank)?.isend(0, contents(world.rank(), len))?);
+    }
+    let mut expected = vec![sizes.into_iter(); world.size()];
+    for _ in 0..sends.len() {
+        let message = world.any().recv(0)?;
+        let source = message.status().source;
+        assert_contents(&message, source, expected[source].next().unwrap());
+    }
+    sends.into_iter().try_for_each(|send| Ok::<_, Error>(send.wait().map(drop)?))?;
+    world.barrier()
+}

@@ -2,6 +2,7 @@
 //! from another release of rdma-core.
 #![cfg(test)]
 
+mod discovery;
 mod every_item;
 #[allow(unsafe_code, warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 #[rustfmt::skip]
