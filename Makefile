@@ -1,7 +1,7 @@
 .PHONY: test test-rdma loom bench
 
 test: loom
-	cargo test --locked
+	cargo test --locked --package nearwire --package nearwire-simulated-verbs
 
 test-rdma:
 	scripts/test-rdma

@@ -39,7 +39,8 @@ enum State<B> {
 /// A send or a receive that is under way. It moves during any wait on its endpoint.
 ///
 /// If it is dropped, a request of a [`Scope`](crate::Scope) is finished by that scope. Any other
-/// send goes on from a copy, and any other receive is [cancelled](Self::cancel).
+/// send goes on from a copy, and any other receive is [cancelled](Self::cancel): if that was complete,
+/// its message is dropped with its buffer.
 pub struct Request<B>(State<B>);
 
 impl Channel {

@@ -47,7 +47,7 @@ pub const HALF: Kind = Kind { cost: 1, words: 3 };
 pub const SMALL: Kind = Kind { cost: 1, words: 1 };
 
 impl Kind {
-    fn head(self) -> Head {
+    pub fn head(self) -> Head {
         u64::from(self.cost) << 16 | (self.words as u64) << 8
     }
 }
@@ -77,8 +77,11 @@ pub fn try_pop(consumer: &Consumer, likely: Option<Kind>) -> Option<(u8, bool)> 
     if !likely.is_some_and(|kind| kind.cost == 1 && consumer.pop_in_run(kind.head(), &mut body)) {
         let head = consumer.front()?;
         body.resize(usize::from((head >> 8) as u8) * 8, 0);
-        is_credit_back = consumer.pop((head >> 16) as u16, &mut body);
-        consumer.open_run();
+        let cost = (head >> 16) as u16;
+        is_credit_back = consumer.pop(cost, &mut body);
+        if cost == 1 {
+            consumer.open_run();
+        }
     }
     assert!(body.iter().all(|&byte| byte == body[0]));
     Some((body[0], is_credit_back))

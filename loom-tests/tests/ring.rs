@@ -13,12 +13,15 @@ fn stream(kinds: &[Kind]) {
         for (value, kind) in to_send {
             spin(|| try_push(&producer, kind, value).then_some(()));
         }
+        producer
     });
     for (expected, kind) in entries {
         assert_eq!(spin(|| try_pop(&consumer, Some(kind))).0, expected);
     }
-    sender.join().unwrap();
+    let producer = sender.join().unwrap();
     assert_eq!(try_pop(&consumer, None), None);
+    producer.collect_credit();
+    assert!(producer.credit() >= ASSURED_CREDIT);
 }
 
 #[test]
@@ -60,4 +63,34 @@ fn a_full_ring_refuses_and_loses_nothing() {
         let extra = sender.join().unwrap().then_some(filled + 1);
         assert_eq!(try_pop(&consumer, None).map(|(value, _)| value), extra);
     });
+}
+
+#[test]
+fn a_costly_entry_within_a_run_ends_it() {
+    loom::model(|| {
+        let ((producer, _consumer), dear) = (new_ring(), Kind { cost: 2, ..WIDE });
+        assert!(try_push(&producer, WIDE, 1) && try_push(&producer, dear, 2));
+        assert_eq!(
+            (3..).take_while(|&value| try_push(&producer, WIDE, value)).count(),
+            usize::from(CREDIT) - 3
+        );
+    });
+}
+
+#[test]
+fn a_run_takes_no_entry_of_another_kind() {
+    loom::model(|| {
+        let (producer, consumer) = new_ring();
+        assert!(try_push(&producer, HALF, 1));
+        consumer.open_run();
+        assert!(!consumer.pop_in_run(SMALL.head(), &mut [0; 8]));
+        assert!(consumer.pop_in_run(HALF.head(), &mut [0; 24]));
+    });
+}
+
+#[test]
+fn entries_of_every_width_fill_their_slots_and_leave_the_assured_credit() {
+    for (words, count) in (1..=7).flat_map(|words| (1..=9).map(move |count| (words, count))) {
+        bounded(0, move || stream(&vec![Kind { cost: 1, words }; count]));
+    }
 }

@@ -8,8 +8,10 @@ fn both_find_the_same_devices_and_gids() {
     let mut theirs = Vec::new();
     for device in ibverbs::devices().unwrap().iter() {
         let name = device.name().unwrap().to_str().unwrap();
-        for entry in device.open().unwrap().gid_table().unwrap() {
-            let gid = Ipv6Addr::from(<[u8; 16]>::from(entry.gid)).to_canonical();
+        for entry in device.open().unwrap().gid_table() {
+            let bits =
+                u128::from(entry.gid.subnet_prefix()) << 64 | u128::from(entry.gid.interface_id());
+            let gid = Ipv6Addr::from(bits).to_canonical();
             theirs.push(format!("{name} port {}, GID {} ({gid}", entry.port_num, entry.gid_index));
         }
     }
