@@ -39,6 +39,10 @@ impl Launcher {
         if text("PMIX_NAMESPACE").is_some() {
             return Ok(Self::Pmix);
         }
+        if text("PMI_PORT").is_some() {
+            let reason = "the launcher offers PMI only at PMI_PORT; leave out mpiexec's -pmi-port";
+            return Err(Error::Startup(reason.into()));
+        }
         for [rank, size] in PLACES {
             let evidence = match (number(rank)?, number(size)?) {
                 (_, Some(count @ 2..)) => format!("{size} says that this is one of {count} ranks"),

@@ -102,8 +102,8 @@ impl Network {
         remote: impl Iterator<Item = usize>,
         config: &Config,
     ) -> Result<Net> {
-        let mut net =
-            Net::new(Credentials::new(self.secret, self.contacts[0].job, rank, config), config)?;
+        let us = Credentials::new(self.secret, self.contacts[0].job, rank, config);
+        let mut net = Net::new(Credentials { signs_address: true, ..us }, config)?;
         net.listen(self.listeners)?;
         let bits = |address: &SocketAddr| match address.ip() {
             IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),

@@ -62,7 +62,11 @@ impl Pmi {
         let line = format!("cmd={request}\n");
         let sent =
             rustix::io::retry_on_intr(|| send(&self.socket, line.as_bytes(), SendFlags::NOSIGNAL));
-        sent.map(drop).map_err(|error| Error::Startup(format!("cannot write to PMI_FD: {error}")))
+        sent.map(drop).map_err(|error| {
+            Error::Startup(format!(
+                "cannot write to PMI_FD: {error}; only one program of each rank can join the job"
+            ))
+        })
     }
 
     fn hear(&self, answer: &str) -> Result<Reply> {
@@ -79,7 +83,12 @@ impl Pmi {
         let (mut line, mut len) = ([0; LONGEST_LINE], 0);
         while !line[..len].ends_with(b"\n") {
             if !wait_readable([self.socket.as_fd()], self.deadline)? {
-                return Err(failure("let NEARWIRE_START_TIMEOUT pass"));
+                return Err(match answer {
+                    "barrier_out" => {
+                        Error::Startup("not every rank joined within NEARWIRE_START_TIMEOUT".into())
+                    }
+                    _ => failure("let NEARWIRE_START_TIMEOUT pass"),
+                });
             }
             match recv(&self.socket, &mut line[len..], RecvFlags::DONTWAIT) {
                 Err(Errno::AGAIN) => {}

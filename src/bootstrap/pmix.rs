@@ -21,8 +21,8 @@ impl Pmix {
         let library = launchers_library().unwrap_or(LIBRARY.into());
         let client = Client::open(&library).map_err(|reason| {
             Error::Startup(format!(
-                "the launcher offers PMIx, but {reason}; put the directory of its {LIBRARY} in \
-                 LD_LIBRARY_PATH, or set NEARWIRE_ROOT and NEARWIRE_TOKEN"
+                "the launcher offers PMIx, but {reason}; to do without it, set NEARWIRE_ROOT and \
+                 NEARWIRE_TOKEN"
             ))
         })?;
         let (rank, size) = (client.rank(), client.size().map_err(Error::Startup)?);

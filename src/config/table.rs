@@ -99,7 +99,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting {
         name: "NEARWIRE_PEER_TIMEOUT",
         default: "30 s",
-        help: "How long a remote peer's host may not answer before the peer is lost. At least 2 s.",
+        help: "A remote peer whose host stops answering is lost within this time. At least 2 s.",
         apply: |config, text| {
             config.peer_timeout = duration(text)?;
             (config.peer_timeout.as_secs() >= 2).then_some(()).ok_or("expected at least 2 s".into())

@@ -153,10 +153,13 @@ impl Engine {
         let is_expected = matches!(error, Error::Closed { clean: true, .. } | Error::ClosedHere);
         // The adapter must be done with every buffer first. A local peer's claims need its link.
         let is_local = self.links.is_local(peer);
-        if !is_local && !self.links.disconnect(peer) && !is_expected {
-            self.peers[peer].lost_send.get_or_insert(error.clone());
+        let is_flushed = matches!(self.links.is_flushed(peer), Ok(true));
+        if !is_local && !self.links.disconnect(peer) {
+            let lost =
+                if is_expected { Error::PeerLost { peer: self.name(peer) } } else { error.clone() };
+            self.peers[peer].lost_send.get_or_insert(lost);
         }
-        self.settle_unflushed(peer, Some(error.clone()));
+        self.settle_unflushed(peer, (!is_flushed).then(|| error.clone()));
         let transfers: Vec<_> = self.incoming.keys().filter(|key| key.0 == peer).copied().collect();
         for key in transfers {
             if let Some(id) = self.drop_transfer(key) {
@@ -208,8 +211,11 @@ impl Engine {
 
     /// Waits until the hosts of remote peers have all that was sent. Returns one that has not.
     fn close_remote(&mut self, peer: usize, deadline: Deadline) -> Option<usize> {
-        let is_closed =
-            |engine: &mut Self, peer| engine.links.remote(peer).is_none_or(|net| net.close(peer));
+        let is_closed = |engine: &mut Self, peer: usize| {
+            let is_owed = |item: &Queued| matches!(item, Queued::Control(Frame::Given(_), _));
+            let owes = engine.peers[peer].outbox.iter().any(is_owed);
+            engine.links.remote(peer).is_none_or(|net| !owes && net.close(peer))
+        };
         let peers = if peer == ANY_SOURCE { 0..self.peers.len() } else { peer..peer + 1 };
         let mut open: Vec<_> = peers.filter(|&peer| !is_closed(self, peer)).collect();
         self.wait(deadline, |engine, _| {

@@ -200,8 +200,19 @@ impl Engine {
     fn match_or_queue(&mut self, id: RequestId, pattern: Envelope, order: u64) {
         match self.unmatched.find(pattern) {
             Some(index) => self.take_unmatched(id, index),
-            None => self.posted.insert(pattern, order, id),
+            None if pattern.source() == ANY_SOURCE => self.posted.insert(pattern, order, id),
+            None => match self.end_of(pattern.source()) {
+                Some(end) => self.fail(id, end),
+                None => self.posted.insert(pattern, order, id),
+            },
         }
+    }
+
+    /// How the peer has ended, if it has. Only a connection would tell us that of a remote one.
+    #[inline(always)]
+    pub(super) fn end_of(&mut self, peer: usize) -> Option<Error> {
+        self.links.remote(peer).into_iter().for_each(|net| net.reach(peer));
+        self.peers[peer].end.as_ref().cloned()
     }
 
     fn take_unmatched(&mut self, id: RequestId, index: usize) {

@@ -354,12 +354,8 @@ impl Engine {
         if self.is_closed {
             return Some(Error::ClosedHere);
         }
-        // Only a connection would tell us of a remote peer's end.
         if source != ANY_SOURCE {
-            if let Some(net) = self.links.remote(source) {
-                net.reach(source)
-            }
-            let trouble = self.peers[source].end.clone().or(self.peers[source].stall.clone());
+            let trouble = self.end_of(source).or(self.peers[source].stall.clone());
             return trouble.or(only_ourselves.filter(|_| Some(source) == self.rank));
         }
         self.links.net.iter_mut().for_each(|net| net.reach_anyone());

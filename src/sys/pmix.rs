@@ -5,15 +5,16 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr;
+use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use libloading::Library;
 
 const BOOL: u16 = 1;
 const STRING: u16 = 3;
-const INT: u16 = 6;
 const UINT32: u16 = 14;
 const GLOBAL_SCOPE: u8 = 3;
+const DONE_AT_ONCE: c_int = -157;
 const ALL_RANKS: u32 = u32::MAX - 1;
 
 #[derive(Clone, Copy)]
@@ -48,7 +49,15 @@ impl Info {
 type Init = unsafe extern "C" fn(*mut Process, *const Info, usize) -> c_int;
 type Put = unsafe extern "C" fn(u8, *const c_char, *mut Value) -> c_int;
 type Commit = unsafe extern "C" fn() -> c_int;
-type Fence = unsafe extern "C" fn(*const Process, usize, *const Info, usize) -> c_int;
+type Done = unsafe extern "C" fn(c_int, *mut Sender<c_int>);
+type Fence = unsafe extern "C" fn(
+    *const Process,
+    usize,
+    *const Info,
+    usize,
+    Done,
+    *mut Sender<c_int>,
+) -> c_int;
 type Get = unsafe extern "C" fn(
     *const Process,
     *const c_char,
@@ -78,7 +87,12 @@ pub struct Client {
 impl Client {
     pub fn open(path: &Path) -> Result<Self, String> {
         // SAFETY: the library is the launcher's own, or the system's.
-        let library = unsafe { Library::new(path) }.map_err(|error| super::with_cause(&error))?;
+        let library = unsafe { Library::new(path) }.map_err(|error| {
+            format!(
+                "{}, and its directory may be missing from LD_LIBRARY_PATH",
+                super::with_cause(&error)
+            )
+        })?;
         let mut own = Process { namespace: [0; 256], rank: 0 };
         let client = Self { library: Box::leak(library.into()), own };
         // SAFETY: the call has this type, and fills in `own`.
@@ -116,14 +130,29 @@ impl Client {
         }
     }
 
+    /// Keeps its own time, since a launcher's `pmix.timeout` ends once this node's ranks have come.
     pub fn fence(&self, timeout: Option<Duration>) -> Result<(), String> {
-        let seconds = timeout.map_or(0, |time| time.as_secs().clamp(1, i32::MAX as u64));
-        let options =
-            [Info::new("pmix.collect", BOOL, 1), Info::new("pmix.timeout", INT, seconds as usize)];
-        // SAFETY: the call has this type. No processes means all of the job's.
-        unsafe {
-            call!(self, "PMIx_Fence" as Fence, ptr::null(), 0, options.as_ptr(), options.len())
+        unsafe extern "C" fn done(status: c_int, sender: *mut Sender<c_int>) {
+            // SAFETY: it is the box made below, and the library calls this at most once.
+            _ = unsafe { Box::from_raw(sender) }.send(status);
         }
+        let (sender, receiver) = channel();
+        let sender = Box::into_raw(Box::new(sender));
+        // Leaked, since the library may read it until a fence that we gave up on ends.
+        let collect = Box::leak(Box::new(Info::new("pmix.collect", BOOL, 1)));
+        // SAFETY: the call has this type. No processes means all of the job's.
+        let status = unsafe {
+            let fence = self.library.get::<Fence>("PMIx_Fence_nb");
+            fence.map_err(|error| error.to_string())?(ptr::null(), 0, collect, 1, done, sender)
+        };
+        let status = match status {
+            0 => receiver
+                .recv_timeout(timeout.unwrap_or(Duration::MAX))
+                .map_err(|_| "not every rank joined within NEARWIRE_START_TIMEOUT")?,
+            DONE_AT_ONCE => 0,
+            error => error,
+        };
+        self.check("PMIx_Fence", status)
     }
 
     pub fn text(&self, rank: usize, key: &CStr) -> Result<Vec<u8>, String> {

@@ -7,6 +7,9 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::Errno;
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 
 use super::During;
 use crate::{Deadline, Result};
@@ -79,6 +82,26 @@ pub fn wait_readable<'a>(
             Err(Errno::INTR) => {}
             ready => return ready.map(|count| count > 0).during("wait for a socket"),
         }
+    }
+}
+
+/// Ends a [`Poller::wait`] at a set time.
+pub struct Alarm(OwnedFd);
+
+impl Alarm {
+    pub fn new(poller: &Poller) -> Result<Self> {
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)
+            .during("create a timer")?;
+        poller.add(&timer, Poller::WAKE).map(|()| Self(timer))
+    }
+
+    pub fn set(&self, time: Duration) {
+        let once = Itimerspec {
+            it_value: time.try_into().unwrap_or_default(),
+            it_interval: Default::default(),
+        };
+        // This fails only for a time that is not valid.
+        let _ = timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once);
     }
 }
 

@@ -106,6 +106,15 @@ impl Socket {
         }
     }
 
+    /// Fails if a read would.
+    pub fn check_open(&self) -> io::Result<()> {
+        match net::recv(self, &mut [0; 1], RecvFlags::PEEK) {
+            Ok((0, _)) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(_) | Err(Errno::AGAIN) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// Whether the other host has acknowledged all that was written.
     pub fn is_delivered(&self) -> bool {
         let mut queued: libc::c_int = 0;

@@ -162,6 +162,39 @@ fn a_queue_pair_may_fail_at_any_request_without_loss_duplicate_or_reordering() {
 }
 
 #[test]
+fn a_device_that_dies_with_only_an_event_fails_over_too() {
+    for post in [2, 9, 20] {
+        let stderr = simulated([&format!("fatal={post}"), ""]).run(|world| {
+            assert_eq!(exchange(&world)?, Transport::Tcp);
+            Ok(())
+        });
+        assert!(is_a_rank() || stderr.contains("fatal event"), "{stderr}");
+    }
+}
+
+#[test]
+fn idle_and_stalled_peers_leave_slots_for_the_others() {
+    job(12).over(Carrier::Simulated).run(|world| {
+        connect_all(&world)?;
+        if world.rank() == 1 {
+            world.channel(0)?.recv::<u8>(0)?;
+            announce("received");
+        } else if world.rank() == 0 {
+            let send = |rank, time| {
+                world.channel(rank)?.send_deadline(0, &[0u8; 300], Duration::from_millis(time))
+            };
+            (6..12).try_for_each(|idle| (0..14).try_for_each(|_| send(idle, 100_000)))?;
+            (2..6).for_each(|stalled| while send(stalled, 200).is_ok() {});
+            send(1, 100_000)?;
+        }
+        await_event("received");
+        // What the stalled ranks never took is no longer wanted.
+        std::mem::forget(world);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_close_outlasts_a_queue_pair_that_fails_under_it() {
     simulated(["break=3", ""]).run(|world| {
         let (is_sender, other) = pair(&world);

@@ -80,6 +80,73 @@ fn a_wait_for_a_rank_that_was_never_connected_ends_when_it_does() {
     });
 }
 
+#[test]
+fn a_close_says_so_if_the_peer_went_with_sends_undelivered() {
+    job(2).over(Carrier::Tcp).losing(1).run(|world| {
+        let (is_sender, other) = pair(&world);
+        let pid = swap_pids(&other);
+        if !is_sender {
+            await_event("full");
+            os::die();
+        }
+        while other.try_send(0, &[0u8; 8000]).is_ok() {}
+        announce("full");
+        eventually(|| os::has_ended(pid));
+        assert_died(world.close(), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_send_whose_end_went_out_during_other_calls_succeeds_after_its_peer_has_closed() {
+    job(3).over(Carrier::Tcp).run(|world| {
+        let [first, second, third] = [0, 1, 2].map(|rank| world.channel(rank).unwrap());
+        match world.rank() {
+            0 => {
+                let mut sends = (1..)
+                    .map(|count: usize| (count, second.isend(0, contents(0, 200_000)).unwrap()));
+                let (count, last) = sends.find(|(_, send)| !send.test()).unwrap();
+                std::fs::write(shared_path("count"), count.to_ne_bytes()).unwrap();
+                announce("full");
+                // These push out what the socket did not take, and make no pass.
+                for _ in (0..200).take_while(|_| !shared_path("closed").exists()) {
+                    third.send(0, &())?;
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                last.wait()?;
+                announce("done");
+            }
+            1 => {
+                await_event("full");
+                let count = std::fs::read(shared_path("count")).unwrap().try_into().unwrap();
+                (0..usize::from_ne_bytes(count)).try_for_each(|_| first.recv::<u8>(0).map(drop))?;
+                world.close()?;
+                announce("closed");
+            }
+            _ => await_event("done"),
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_crowd_of_callers_all_get_in_past_strangers_that_fill_the_reception() {
+    job(1).run_before_init(|_| {
+        let hard = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+        os::limit(rustix::process::Resource::Nofile, hard.unwrap_or(1 << 20));
+        let listener = config("tcp")?.listen("127.0.0.1:0")?;
+        let _silent: Vec<_> =
+            (0..600).map(|_| TcpStream::connect(listener.address()).unwrap()).collect();
+        let call = |_| {
+            let address = listener.address().to_string();
+            std::thread::spawn(move || config("tcp")?.connect(&address)?.send(0, &()))
+        };
+        let callers: Vec<_> = (0..300).map(call).collect();
+        (0..300).try_for_each(|_| listener.accept()?.recv::<u8>(0).map(drop))?;
+        callers.into_iter().try_for_each(|caller| caller.join().unwrap())
+    });
+}
+
 /// Has rank 0 find a free port, and starts every rank's job there instead of under the launcher.
 fn at_root(rank: usize, size: usize, host: &str) -> String {
     if rank == 0 {
@@ -309,6 +376,7 @@ fn bad_network_addresses_and_variables_name_their_cause() -> Result<()> {
     );
     for (variables, cause) in [
         (&[("NEARWIRE_RANK", "1"), ("NEARWIRE_SIZE", "2")][..], "set NEARWIRE_ROOT"),
+        (&[("PMI_PORT", "localhost:1")], "-pmi-port"),
         (&[("SLURM_PROCID", "0"), ("SLURM_STEP_NUM_TASKS", "2")], "srun --mpi=pmi2"),
         (&[("NEARWIRE_ROOT", "127.0.0.1:1")], "NEARWIRE_RANK is not"),
         (

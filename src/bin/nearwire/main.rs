@@ -31,7 +31,8 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::doctor(&options),
     };
     outcome.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "nearwire: {error:#}");
+        // In one write, so that the lines of ranks that fail together do not mix.
+        let _ = std::io::stderr().write_all(format!("nearwire: {error:#}\n").as_bytes());
         ExitCode::FAILURE
     })
 }

@@ -8,6 +8,7 @@ mod queues;
 
 use std::ffi::{CStr, c_int};
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -35,6 +36,11 @@ fn done(call: &'static str, code: c_int) -> Result<()> {
         -1 => Err(Failure { call, error: io::Error::last_os_error() }),
         _ => Err(Failure { call, error: io::Error::from_raw_os_error(code.abs()) }),
     }
+}
+
+fn unblocked(descriptor: BorrowedFd) -> Result<BorrowedFd> {
+    let set = rustix::io::ioctl_fionbio(descriptor, true);
+    set.map(|()| descriptor).map_err(|error| Failure { call: "ioctl", error: error.into() })
 }
 
 pub struct Verbs {
@@ -101,6 +107,24 @@ impl Device {
     fn operations(&self) -> &ffi::ibv_context_ops {
         // SAFETY: the context is open, and its table does not change.
         unsafe { &(*self.context.as_ptr()).ops }
+    }
+
+    /// Becomes readable when there is an event. Reading it never waits.
+    pub fn events(&self) -> Result<BorrowedFd<'_>> {
+        // SAFETY: the context keeps its descriptor open.
+        unblocked(unsafe { BorrowedFd::borrow_raw((*self.context.as_ptr()).async_fd) })
+    }
+
+    /// Call [`Self::events`] first.
+    pub fn next_event(&self) -> Option<ffi::ibv_event_type> {
+        let mut event = ffi::ibv_async_event::default();
+        // SAFETY: the context is open, and an event that was taken is acknowledged once.
+        unsafe {
+            (self.calls().ibv_get_async_event(self.context.as_ptr(), &mut event) == 0).then(|| {
+                self.calls().ibv_ack_async_event(&mut event);
+                event.event_type
+            })
+        }
     }
 
     pub fn attributes(&self) -> Result<ffi::ibv_device_attr> {

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use super::ffi::*;
-use super::{Device, Failure, Result, done, made};
+use super::{Device, Failure, Result, done, made, unblocked};
 
 /// An object of the library, and the call that destroys it.
 struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T) -> i32);
@@ -126,8 +126,7 @@ impl Queues {
             let receives = Owned(made("ibv_create_srq", receives)?, calls.ibv_destroy_srq);
             Self { receives, completions, channel, registration, slots, slot_len }
         };
-        let unblocked = rustix::io::ioctl_fionbio(queues.events(), true);
-        unblocked.map_err(|error| Failure { call: "ioctl", error: error.into() })?;
+        unblocked(queues.events())?;
         Ok(Rc::new(queues))
     }
 

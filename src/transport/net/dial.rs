@@ -16,8 +16,8 @@ use crate::sys::socket::Socket;
 use crate::{Error, Result};
 
 const HEAD_START: Duration = Duration::from_millis(50);
-/// A listener that is flooded hangs up on callers that have not spoken yet.
-const HANG_UPS_PER_ADDRESS: usize = 4;
+/// A listener that is crowded hangs up on callers that are slow.
+const HANG_UPS_PER_ADDRESS: usize = 20;
 
 pub enum NoAnswer {
     /// Every address refused, or led to someone else.
@@ -45,6 +45,7 @@ enum Outcome {
 
 pub struct Dial {
     rank: u32,
+    addresses: Vec<SocketAddr>,
     untried: VecDeque<SocketAddr>,
     attempts: Vec<Attempt>,
     next_start: Instant,
@@ -58,12 +59,17 @@ impl Dial {
     pub fn new(rank: usize, addresses: &[SocketAddr]) -> Self {
         Self {
             rank: rank as u32,
+            addresses: addresses.into(),
             untried: addresses.iter().copied().collect(),
             attempts: Vec::new(),
             next_start: Instant::now(),
             hang_ups_left: HANG_UPS_PER_ADDRESS * addresses.len(),
             failures: Vec::new(),
         }
+    }
+
+    pub fn tried(&self) -> String {
+        self.addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(" or ")
     }
 
     /// When to call [`Self::advance`] even if the poller has reported nothing.
@@ -116,7 +122,7 @@ impl Dial {
     }
 
     fn retry(&mut self, address: SocketAddr) {
-        self.untried.push_front(address);
+        self.untried.push_back(address);
         self.next_start = Instant::now() + HEAD_START;
     }
 
@@ -146,7 +152,7 @@ impl Dial {
             sockets => sockets.during("connect to a peer")?.map(Pipe::new),
         };
         [&control, &data].iter().try_for_each(|pipe| poller.add_socket(&pipe.socket, token))?;
-        let ours = us.hello()?;
+        let ours = us.hello(Some(address))?;
         control.send(&Greeting::Hello(ours));
         data.send(&Greeting::Data { nonce: ours.nonce });
         self.attempts.push(Attempt { address, control, data, ours, theirs: None });
@@ -177,6 +183,6 @@ impl Attempt {
                 _ => Outcome::Refused("what listens there cannot prove the secret".into()),
             });
         }
-        Ok(Outcome::Pending)
+        self.data.socket.check_open().map(|()| Outcome::Pending).map_err(Break::Io)
     }
 }

@@ -5,6 +5,7 @@
 //! nothing to guess from. On the one for data, the caller only repeats its nonce.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use hmac::{Hmac, KeyInit, Mac};
@@ -33,6 +34,8 @@ pub struct Credentials {
     pub secret: Secret,
     /// Public. Tells our job from another that has come to use the same address.
     pub job: u64,
+    /// Whether both ends know the callee by one address, with no translation between them.
+    pub signs_address: bool,
     pub rank: u32,
     pub transports: Transports,
     pub peer_timeout: Duration,
@@ -42,6 +45,7 @@ pub struct Credentials {
 pub struct Hello {
     pub(super) nonce: [u8; 16],
     pub(super) job: u64,
+    pub(super) callee: Option<SocketAddr>,
     pub rank: u32,
     pub transports: Transports,
 }
@@ -68,11 +72,13 @@ pub(super) enum Role {
 impl Credentials {
     pub fn new(secret: Secret, job: u64, rank: usize, config: &Config) -> Self {
         let Config { transports, peer_timeout, .. } = *config;
-        Self { secret, job, rank: rank as u32, transports, peer_timeout }
+        Self { secret, job, signs_address: false, rank: rank as u32, transports, peer_timeout }
     }
 
-    pub(super) fn hello(&self) -> Result<Hello> {
-        Ok(Hello { nonce: random()?, job: self.job, rank: self.rank, transports: self.transports })
+    pub(super) fn hello(&self, callee: Option<SocketAddr>) -> Result<Hello> {
+        let (Self { job, rank, transports, .. }, callee) =
+            (self, callee.filter(|_| self.signs_address));
+        Ok(Hello { nonce: random()?, job: *job, callee, rank: *rank, transports: *transports })
     }
 
     /// `hellos` has the caller's first.

@@ -40,7 +40,7 @@ use crate::{Config, Error, Peer, Result};
 
 /// While only verbs carries data, one pass in this many makes the system call that looks at sockets.
 const PASSES_PER_LOOK: u8 = 64;
-/// Nothing announces that the peer's host has acknowledged a close, or that descriptors are free.
+/// Nothing announces that the peer's host has acknowledged a close.
 const RETRY_PERIOD: Duration = Duration::from_millis(1);
 
 enum State {
@@ -87,8 +87,8 @@ pub struct Net {
     shared: Shared,
     /// Where the other ranks of a job call us.
     reception: Option<Reception>,
-    /// Why the reception last could not take a caller.
-    reception_failure: Option<Error>,
+    /// Whether the reception last could not take a caller.
+    is_reception_failing: bool,
     /// Peers that may have something for the engine.
     listed: Vec<usize>,
     held_up: VecDeque<usize>,
@@ -140,7 +140,7 @@ impl Net {
             links: Vec::new(),
             shared: Shared { poller, credentials, fabric, spent, uses_sockets, has_warned },
             reception: None,
-            reception_failure: None,
+            is_reception_failing: false,
             listed: Vec::new(),
             held_up: VecDeque::new(),
             dialing: Vec::new(),
@@ -246,7 +246,11 @@ impl Net {
             // It has sent us nothing, so however it went, nothing is lost.
             Err(NoAnswer::Absent) if !self.is_starting => self.end(peer, Ending::Closed),
             Err(NoAnswer::Absent) => {
-                let reason = "it refuses the call: it has ended, or a firewall is in the way";
+                let reason = format!(
+                    "it is not at {}: it has ended, a firewall is in the way, or \
+                     NEARWIRE_INTERFACES leaves out the network between us",
+                    dial.tried()
+                );
                 self.end(peer, Ending::Unreachable(reason.into()));
             }
             Err(NoAnswer::Refused(reason)) => {
@@ -262,10 +266,10 @@ impl Net {
     fn answer_calls(&mut self) {
         let Some(reception) = &mut self.reception else { return };
         let (visitors, result) = reception.visitors(&self.shared.credentials, &self.shared.poller);
-        if let (Err(error), None) = (&result, &self.reception_failure) {
+        if let (Err(error), false) = (&result, self.is_reception_failing) {
             warn(format_args!("a rank that is calling this one has to wait: {error}"));
         }
-        self.reception_failure = result.err();
+        self.is_reception_failing = result.is_err();
         for visitor in visitors {
             let rank = visitor.rank();
             match self.links.get(rank).map(|link| &link.state) {
@@ -329,18 +333,21 @@ impl Net {
         (self.looked_at, self.passes) = (coarse_millis(), 0);
         let mut tokens = std::mem::take(&mut self.reported);
         self.shared.poller.wait(Some(Duration::ZERO), |token| tokens.push(token));
-        let mut has_callers = self.reception_failure.is_some();
+        let mut has_callers = false;
         for token in tokens.drain(..) {
             let peer = (token / 2) as usize;
-            if token == Poller::WAKE {
-                has_callers = true;
-                continue;
+            match token {
+                Poller::WAKE => has_callers = true,
+                Fabric::COMPLETIONS => {}
+                Fabric::EVENTS => self.shared.fabric.iter_mut().for_each(Fabric::read_events),
+                _ => {
+                    self.advance_dial(peer);
+                    self.with_session(peer, |session, shared| {
+                        (token % 2 == 0).then(|| session.hear(shared))
+                    });
+                    self.revisit(peer);
+                }
             }
-            self.advance_dial(peer);
-            self.with_session(peer, |session, shared| {
-                (token % 2 == 0).then(|| session.hear(shared))
-            });
-            self.revisit(peer);
         }
         self.reported = tokens;
         if has_callers {
@@ -414,13 +421,15 @@ impl Net {
 
     /// What a sleep must also wait on, and for how long at most. `None` if there may be news now.
     pub fn prepare_to_sleep(&mut self) -> Option<(BorrowedFd<'_>, Option<Duration>)> {
-        self.shared.fabric.iter_mut().for_each(Fabric::arm);
         self.looked_at = 0;
         self.poll();
+        // After the look at the poller, which would use up an event that leaves the queue unarmed.
+        self.shared.fabric.iter_mut().for_each(Fabric::arm);
+        self.poll_fabric();
         self.looked_at = 0;
         let dials = self.dialing.iter().filter_map(|&peer| self.dial_due(peer));
         let dials = dials.map(|time| time.saturating_duration_since(Instant::now()));
-        let retry = (self.is_closing || self.reception_failure.is_some()).then_some(RETRY_PERIOD);
+        let retry = self.is_closing.then_some(RETRY_PERIOD);
         self.listed.is_empty().then(|| (self.shared.poller.as_fd(), dials.chain(retry).min()))
     }
 
@@ -458,11 +467,10 @@ impl Net {
         }
     }
 
-    pub fn counters(&self, peer: usize) -> Counters {
-        if let State::Connected(session) = &self.links[peer].state {
-            session.counters()
-        } else {
-            Counters::default()
-        }
+    pub fn counters(&mut self, peer: usize) -> Counters {
+        let State::Connected(session) = &mut self.links[peer].state else {
+            return Counters::default();
+        };
+        session.counters(&mut self.shared)
     }
 }

@@ -2,16 +2,20 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use super::handshake::{Connection, Credentials, Greeting, Hello, Role};
 use super::pipe::{Break, Pipe};
 use crate::Result;
-use crate::sys::poller::Poller;
+use crate::sys::poller::{Alarm, Poller};
 use crate::sys::socket::Socket;
 use crate::sys::{During, warn};
 
-/// With more connections than this that have proved nothing, the oldest is dropped. It calls again.
+/// With this many connections in a handshake, the next waits until one is done or has grown old.
 const MOST_UNPROVEN: usize = 512;
+/// A caller that is dropped for being this slow calls again.
+const OLD: Duration = Duration::from_secs(1);
+const RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -26,11 +30,14 @@ enum Stage {
 struct Caller {
     pipe: Pipe,
     stage: Stage,
+    since: Instant,
 }
 
 pub struct Reception {
     listeners: Vec<Socket>,
     callers: VecDeque<Caller>,
+    /// Wakes the poller when callers were left waiting.
+    alarm: Alarm,
     has_warned: bool,
 }
 
@@ -64,58 +71,62 @@ impl Reception {
     pub fn new(listeners: Vec<Socket>, poller: &Poller) -> Result<Self> {
         listeners.iter().try_for_each(|listener| poller.add(listener, Poller::WAKE))?;
         listeners.iter().for_each(Socket::keep_from_children);
-        Ok(Self { listeners, callers: VecDeque::new(), has_warned: false })
+        let alarm = Alarm::new(poller)?;
+        Ok(Self { listeners, callers: VecDeque::new(), alarm, has_warned: false })
     }
 
     pub fn addresses(&self) -> Result<Vec<SocketAddr>> {
         self.listeners.iter().map(|socket| socket.address().during("name a socket")).collect()
     }
 
-    /// Those who have proved themselves since the last call. After an error, call again later.
+    /// Those who have proved themselves since the last call. An error loses no caller.
     pub fn visitors(&mut self, us: &Credentials, poller: &Poller) -> (Vec<Visitor>, Result<()>) {
         for caller in std::mem::take(&mut self.callers) {
             self.attend(caller, us);
         }
         let mut visitors = self.pair_up(us);
-        for index in 0..self.listeners.len() {
-            loop {
-                match self.accept(index, us, poller) {
-                    Ok(true) => {}
-                    Ok(false) => break,
-                    Err(error) => {
-                        // Strangers may be what has used up the descriptors.
-                        self.callers.retain(|caller| !matches!(caller.stage, Stage::Silent));
-                        return (visitors, Err(error));
-                    }
-                }
-            }
+        let accepted =
+            (0..self.listeners.len()).try_for_each(|index| self.accept_all(index, us, poller));
+        if accepted.is_err() {
+            // Strangers may be what has used up the descriptors.
+            self.callers.retain(|caller| caller.since.elapsed() < OLD);
+        }
+        if accepted.is_err() || self.callers.len() >= MOST_UNPROVEN {
+            self.alarm.set(RETRY_PERIOD);
         }
         visitors.extend(self.pair_up(us));
-        (visitors, Ok(()))
+        (visitors, accepted)
     }
 
-    fn accept(&mut self, listener: usize, us: &Credentials, poller: &Poller) -> Result<bool> {
-        let Some(socket) = self.listeners[listener].accept().during("accept a connection")? else {
-            return Ok(false);
-        };
-        poller.add_socket(&socket, Poller::WAKE)?;
-        self.attend(Caller { pipe: Pipe::new(socket), stage: Stage::Silent }, us);
-        if self.callers.len() > MOST_UNPROVEN {
-            let silent =
-                self.callers.iter().position(|caller| matches!(caller.stage, Stage::Silent));
-            self.callers.remove(silent.unwrap_or(0));
+    fn accept_all(&mut self, listener: usize, us: &Credentials, poller: &Poller) -> Result<()> {
+        while self.callers.len() < MOST_UNPROVEN
+            || self.callers.pop_front_if(|oldest| oldest.since.elapsed() >= OLD).is_some()
+        {
+            let Some(socket) = self.listeners[listener].accept().during("accept a connection")?
+            else {
+                break;
+            };
+            poller.add_socket(&socket, Poller::WAKE)?;
+            self.attend(
+                Caller { pipe: Pipe::new(socket), stage: Stage::Silent, since: Instant::now() },
+                us,
+            );
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Answers what the caller has said, and keeps it unless it is done for.
-    fn attend(&mut self, Caller { mut pipe, mut stage }: Caller, us: &Credentials) {
+    fn attend(&mut self, Caller { mut pipe, mut stage, since }: Caller, us: &Credentials) {
         loop {
             stage = match (pipe.receive(), stage) {
-                (Ok(None), _) => return self.callers.push_back(Caller { pipe, stage }),
+                (Ok(None), _) => return self.callers.push_back(Caller { pipe, stage, since }),
                 (Ok(Some(Greeting::Data { nonce })), Stage::Silent) => Stage::Data(nonce),
                 (Ok(Some(Greeting::Hello(theirs))), Stage::Silent) => {
-                    let Ok(ours) = us.hello() else { return };
+                    let Ok(ours) = us.hello(pipe.socket.address().ok()) else { return };
+                    // Whoever listens where the caller looked may have passed the call on to us.
+                    if ours.job == theirs.job && ours.callee != theirs.callee {
+                        return;
+                    }
                     pipe.send(&Greeting::Hello(ours));
                     Stage::Greeted([theirs, ours])
                 }
@@ -143,22 +154,26 @@ impl Reception {
     }
 
     fn pair_up(&mut self, us: &Credentials) -> Vec<Visitor> {
-        let mut visitors = Vec::new();
-        for _ in 0..self.callers.len() {
-            let Some(Caller { pipe: control, stage }) = self.callers.pop_front() else { break };
-            if let Stage::Proven(hellos @ [peer, _]) = stage
-                && let is_its_data = (|other: &Caller| matches!(other.stage, Stage::Data(nonce) if nonce == peer.nonce))
-                && let Some(data) =
-                    self.callers.iter().position(is_its_data).and_then(|at| self.callers.remove(at))
-            {
-                let connection =
-                    Connection { control, data: data.pipe.socket, peer, is_caller: false };
-                // It fails only if the caller has gone, which the first read will show.
-                let _ = connection.control.socket.expect_answers_within(us.peer_timeout);
-                visitors.push(Visitor { connection, proof: us.prove(Role::Callee, &hellos) });
-            } else {
-                self.callers.push_back(Caller { pipe: control, stage });
-            }
+        let (mut visitors, mut index) = (Vec::new(), 0);
+        while let Some(caller) = self.callers.get(index) {
+            let Stage::Proven(hellos @ [peer, _]) = caller.stage else {
+                index += 1;
+                continue;
+            };
+            let is_its_data =
+                |other: &Caller| matches!(other.stage, Stage::Data(nonce) if nonce == peer.nonce);
+            let Some(other) = self.callers.iter().position(is_its_data) else {
+                index += 1;
+                continue;
+            };
+            let mut take = |at| self.callers.remove(at).expect("it was just found").pipe;
+            let data = take(other).socket;
+            index -= usize::from(other < index);
+            let control = take(index);
+            // It fails only if the caller has gone, which the first read will show.
+            let _ = control.socket.expect_answers_within(us.peer_timeout);
+            let connection = Connection { control, data, peer, is_caller: false };
+            visitors.push(Visitor { connection, proof: us.prove(Role::Callee, &hellos) });
         }
         visitors
     }

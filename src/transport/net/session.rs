@@ -122,8 +122,9 @@ impl Session {
         if self.stream.is_some() { Transport::Verbs } else { Transport::Tcp }
     }
 
-    pub fn counters(&self) -> Counters {
-        self.stream.as_ref().map_or(self.counters, |stream| stream.counters + self.counters)
+    pub fn counters(&mut self, shared: &mut Shared) -> Counters {
+        self.counters
+            + self.with_stream(shared, |stream, fabric| stream.counters(fabric)).unwrap_or_default()
     }
 
     /// Why no more will come than has, or is waiting in the socket.
@@ -231,7 +232,7 @@ impl Session {
         stream.retire(fabric);
         let (offset, bytes) = stream.take_unacknowledged();
         self.outbound.replay(bytes);
-        self.counters = self.counters + stream.counters;
+        self.counters = self.counters + stream.counters(fabric);
         self.counters.fail_overs += u64::from(is_fail_over && self.allows_tcp);
         shared.uses_sockets = true;
         if !self.allows_tcp {

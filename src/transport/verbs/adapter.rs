@@ -3,8 +3,10 @@
 //! Its registered memory is fixed, about 3 MiB, however many peers there are. A message that finds
 //! no receive slot is retried by the adapter until the peer polls again.
 //!
-//! A request's slot and queue entry come free only when it, or a later one, is signalled. So that
-//! idle peers cannot hold them all, every request is signalled while less than a quarter is free.
+//! A request's slot and queue entry come free only when it, or a later one, is signalled. The last
+//! quarter of each is a reserve, so that idle and stalled peers cannot hold up the rest: once it is
+//! reached, every request is signalled, pairs that hold unsignalled ones are probed, and a pair gets
+//! one more only if it holds none.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -13,6 +15,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
+use super::Fabric;
 use crate::sys::poller::Poller;
 use crate::sys::verbs::{Completion, Device, Domain, Failure, QueuePair, Queues, Work, ffi};
 use crate::transport::Counters;
@@ -42,6 +45,8 @@ pub struct Pair {
     pub completed: u64,
     pub unsignalled: usize,
     pub failure: Option<String>,
+    /// Its requests.
+    pub counters: Counters,
 }
 
 impl Pair {
@@ -60,6 +65,8 @@ pub struct Adapter {
     requests: usize,
     depth: usize,
     inline: usize,
+    /// Whether a request may have gone unsignalled since the last reclaim.
+    has_unsignalled: bool,
     /// Set if the shared queues fail, which ends every pair.
     failure: Option<String>,
 }
@@ -67,7 +74,10 @@ pub struct Adapter {
 impl Adapter {
     pub fn new(device: &Rc<Device>, poller: &Poller) -> Result<Self, String> {
         let adapter = Self::make(device).map_err(explain)?;
-        poller.add(adapter.queues.events(), Poller::WAKE).map_err(|error| error.to_string())?;
+        let sources = [adapter.queues.events(), device.events().map_err(explain)?];
+        for (source, token) in sources.into_iter().zip([Fabric::COMPLETIONS, Fabric::EVENTS]) {
+            poller.add(source, token).map_err(|error| error.to_string())?;
+        }
         Ok(adapter)
     }
 
@@ -88,6 +98,7 @@ impl Adapter {
             requests,
             depth: within(DEPTH, limits.max_qp_wr),
             inline: INLINE,
+            has_unsignalled: false,
             failure: None,
         })
     }
@@ -105,9 +116,18 @@ impl Adapter {
         };
         self.inline = inline;
         let number = queue_pair.number;
-        let (in_flight, slots, completed, unsignalled, failure) = Default::default();
-        let pair =
-            Pair { queue_pair, peer, inline, in_flight, slots, completed, unsignalled, failure };
+        let (in_flight, slots, completed, unsignalled, failure, counters) = Default::default();
+        let pair = Pair {
+            queue_pair,
+            peer,
+            inline,
+            in_flight,
+            slots,
+            completed,
+            unsignalled,
+            failure,
+            counters,
+        };
         self.pairs.insert(number, pair);
         Ok(number)
     }
@@ -131,34 +151,60 @@ impl Adapter {
     #[inline]
     pub fn can_post(&self, number: u32, len: usize) -> bool {
         let pair = &self.pairs[&number];
+        let may_take =
+            |is_short: bool, free: usize, held: usize| !is_short || free > 0 && held == 0;
         pair.failure.is_none()
             && pair.in_flight.len() < self.depth
-            && self.free_requests > 0
-            && (len <= pair.inline || pair.slots < SLOTS_PER_PAIR && !self.free_slots.is_empty())
+            && may_take(self.is_short_of_requests(), self.free_requests, pair.in_flight.len())
+            && (len <= pair.inline
+                || pair.slots < SLOTS_PER_PAIR
+                    && may_take(self.is_short_of_slots(), self.free_slots.len(), pair.slots))
+    }
+
+    #[inline]
+    fn is_short_of_requests(&self) -> bool {
+        self.free_requests <= self.requests / 4
+    }
+
+    #[inline]
+    fn is_short_of_slots(&self) -> bool {
+        self.free_slots.len() <= SEND_SLOTS / 4
+    }
+
+    /// Has the requests that nothing would signal complete.
+    #[cold]
+    fn reclaim(&mut self) {
+        let holding =
+            self.pairs.iter().filter(|(_, pair)| pair.unsignalled > 0 && pair.failure.is_none());
+        let holding: Vec<_> =
+            holding.map(|(&number, pair)| (number, pair.in_flight.len())).collect();
+        self.has_unsignalled = false;
+        for (number, in_flight) in holding {
+            if in_flight < self.depth && self.free_requests > 0 {
+                self.post(number, Work::Probe);
+            } else {
+                self.has_unsignalled = true;
+            }
+        }
     }
 
     /// Sends the `len` bytes that `fill` writes. [`Self::can_post`] must have allowed it.
     #[inline]
-    pub fn send(
-        &mut self,
-        number: u32,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-        tally: &mut Counters,
-    ) {
+    pub fn send(&mut self, number: u32, len: usize, fill: impl FnOnce(&mut [u8])) {
         if len <= self.pairs[&number].inline {
             let bytes = &mut [0; INLINE][..len];
             fill(bytes);
-            return self.post(number, Work::Inline(bytes), tally);
+            return self.post(number, Work::Inline(bytes));
         }
         let slot = self.free_slots.pop().expect("room was checked for first");
         self.queues.with_slot(slot, len, fill);
-        self.post(number, Work::Slot { slot, len }, tally);
+        self.post(number, Work::Slot { slot, len });
     }
 
     /// A failure shows in the pair. [`Self::can_post`] must have allowed it.
     #[inline]
-    pub fn post(&mut self, number: u32, work: Work, tally: &mut Counters) {
+    pub fn post(&mut self, number: u32, work: Work) {
+        let is_short = self.is_short_of_requests() || self.is_short_of_slots();
         let pair = self.pairs.get_mut(&number).expect("a stream's pair exists");
         let slot = if let Work::Slot { slot, .. } = work { Some(slot) } else { None };
         pair.in_flight.push_back(slot);
@@ -167,13 +213,13 @@ impl Adapter {
         self.free_requests -= 1;
         let is_signalled = matches!(work, Work::Write { .. } | Work::Probe)
             || pair.unsignalled >= SIGNAL_PERIOD.min(self.depth)
-            || self.free_requests <= self.requests / 4
-            || slot.is_some() && self.free_slots.len() <= SEND_SLOTS / 4;
+            || is_short;
         if is_signalled {
             pair.unsignalled = 0;
         }
-        tally.work_requests += 1;
-        tally.signalled += u64::from(is_signalled);
+        pair.counters.work_requests += 1;
+        pair.counters.signalled += u64::from(is_signalled);
+        self.has_unsignalled |= !is_signalled;
         if let Err(failure) = pair.queue_pair.post(pair.posted(), work, is_signalled) {
             pair.failure.get_or_insert(failure.to_string());
         }
@@ -190,6 +236,9 @@ impl Adapter {
             }
             // Before a new pair can get the same number.
             self.drain(report);
+        }
+        if self.has_unsignalled && (self.is_short_of_requests() || self.is_short_of_slots()) {
+            self.reclaim();
         }
         if let Some(failure) = &self.failure {
             for pair in self.pairs.values_mut().filter(|pair| pair.failure.is_none()) {
@@ -240,6 +289,16 @@ impl Adapter {
         if id & RECEIVE != 0 {
             let posted = self.queues.post_receive(id, slot);
             self.unless_failed(posted);
+        }
+    }
+
+    /// After these, requests may never complete. Other failures show in a completion at one end.
+    pub fn read_events(&mut self) {
+        use ffi::{IBV_EVENT_CQ_ERR, IBV_EVENT_DEVICE_FATAL, IBV_EVENT_SRQ_ERR};
+        while let Some(event) = self.queues.domain().device.next_event() {
+            if [IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR].contains(&event) {
+                self.failure = Some(format!("the device reports fatal event {event}"));
+            }
         }
     }
 

@@ -47,6 +47,10 @@ struct PairId {
 }
 
 impl Fabric {
+    /// The poller's tokens.
+    pub const COMPLETIONS: u64 = Poller::WAKE - 1;
+    pub const EVENTS: u64 = Poller::WAKE - 2;
+
     /// Completions will wake `poller`. The error says why no port can be used.
     pub fn open(config: &Config, poller: Rc<Poller>) -> Result<Self, Unusable> {
         let Survey { devices, paths, problems, has_devices, .. } = Survey::take(&config.verbs);
@@ -78,6 +82,11 @@ impl Fabric {
     #[inline]
     pub fn poll(&mut self, mut report: impl FnMut(usize, Option<&[u8]>)) {
         self.adapters().for_each(|adapter| adapter.poll(&mut report));
+    }
+
+    /// Learns of a device that has failed as a whole. The next poll reports its peers.
+    pub fn read_events(&mut self) {
+        self.adapters().for_each(Adapter::read_events);
     }
 
     /// Makes the next completion wake the poller. Poll once more before sleeping.

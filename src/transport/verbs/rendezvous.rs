@@ -140,7 +140,7 @@ impl Stream {
                 address: write.target.address,
                 key: write.target.key as u32,
             };
-            adapter.post(id.number, work, &mut self.counters);
+            adapter.post(id.number, work);
             write.rest.start += len;
             write.target.address = write.target.address.wrapping_add(len as u64);
             write.last_request = adapter.pair(id.number).posted();

@@ -103,6 +103,7 @@ impl Stream {
     /// Lets go of the queue pair, which the fabric's next poll destroys.
     pub fn retire(&mut self, fabric: &mut Fabric) {
         let has_started = self.stage != Stage::Asking;
+        self.counters = self.counters(fabric);
         self.pair.take().inspect(|&pair| fabric.adapter(pair).retire(pair.number, has_started));
         self.stage = Stage::Asking;
         self.rewind();
@@ -213,7 +214,7 @@ impl Stream {
             if adapter.pair(id.number).completed > 0 {
                 (self.stage, self.has_opened) = (Stage::Open, true);
             } else if adapter.pair(id.number).posted() == 0 && adapter.can_post(id.number, 0) {
-                adapter.post(id.number, Work::Probe, &mut self.counters);
+                adapter.post(id.number, Work::Probe);
             }
         }
         if let Some(failure) = &adapter.pair(id.number).failure {

@@ -47,7 +47,8 @@ pub struct Stream {
     pub to_say: Vec<Setup>,
     /// Once set, the stream is over.
     pub trouble: Option<Trouble>,
-    pub counters: Counters,
+    /// Leaves out what its present queue pair has counted.
+    pub(super) counters: Counters,
 
     kept: VecDeque<u8>,
     /// The offset of the first byte kept.
@@ -63,6 +64,11 @@ pub struct Stream {
 impl Stream {
     pub fn new(peer: usize, is_leader: bool) -> Self {
         Self { peer, is_leader, ..Self::default() }
+    }
+
+    pub fn counters(&self, fabric: &mut Fabric) -> Counters {
+        self.pair
+            .map_or(self.counters, |id| self.counters + fabric.adapter(id).pair(id.number).counters)
     }
 
     pub(super) fn rewind(&mut self) {
@@ -126,7 +132,7 @@ impl Stream {
                 bytes_of(&header).chain(&front[skipped..]).chain(&back[self.posted - skipped..]);
             let fill =
                 |fragment: &mut [u8]| bytes.read_exact(fragment).expect("the bytes are kept");
-            adapter.send(pair.number, size_of::<Header>() + len, fill, &mut self.counters);
+            adapter.send(pair.number, size_of::<Header>() + len, fill);
             (self.posted, self.told) = (self.posted + len, consumed);
             if len > 0 {
                 self.last_request = adapter.pair(pair.number).posted();
@@ -169,7 +175,7 @@ impl Stream {
             && adapter.pair(id.number).unsignalled > 0
             && adapter.can_post(id.number, 0)
         {
-            adapter.post(id.number, Work::Probe, &mut self.counters);
+            adapter.post(id.number, Work::Probe);
         }
         is_delivered
     }

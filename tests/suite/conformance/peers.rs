@@ -75,6 +75,20 @@ fn a_peer_that_leaves_many_streams_unread_fails_them_all() {
 }
 
 #[test]
+fn a_receive_from_a_peer_that_has_ended_fails_with_no_wait() {
+    job(2).losing(1).run_everywhere(|world| {
+        let (is_survivor, other) = pair(&world);
+        if !is_survivor {
+            os::die();
+        }
+        assert_died(other.probe(0), 1);
+        let receives = [other.irecv(0, 0u8)?, world.channel(0)?.isend(0, 0u8)?];
+        assert_eq!(nearwire::wait_any(&receives)?, 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_death_is_reported_while_other_peers_keep_a_rank_busy() {
     for is_named in [false, true] {
         job(3).losing(1).run_everywhere(|world| {

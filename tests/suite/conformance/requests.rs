@@ -179,6 +179,21 @@ fn a_dropped_send_is_delivered_and_a_dropped_receive_takes_nothing() {
 }
 
 #[test]
+fn closing_finishes_a_send_that_is_under_way() {
+    job(2).run_everywhere(|world| {
+        let (is_sender, other) = pair(&world);
+        let mut message = contents(usize::from(is_sender), 1_000_000);
+        if !is_sender {
+            other.recv_into(0, &mut message)?;
+            assert_contents(&message, 1, 1_000_000);
+            return Ok(());
+        }
+        let send = other.isend(0, message)?;
+        world.close().and_then(|()| Ok(send.wait().map(drop)?))
+    });
+}
+
+#[test]
 fn closing_reports_a_send_that_was_never_taken() {
     job(2).set("CLOSE_TIMEOUT", "20ms").run_everywhere(|world| {
         let (is_sender, other) = pair(&world);

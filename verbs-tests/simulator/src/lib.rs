@@ -34,6 +34,7 @@
 //! | `fail=FUNCTION:N[:ERRNO]` | Call N of a function or op fails, or every call if N is 0. ERRNO is a number or a common name. May be repeated | `ENOMEM` |
 //! | `break=N` | Request N that the adapter executes fails with `RETRY_EXC_ERR`, and its queue pair with it. A send is lost; half of a write lands | |
 //! | `delivered=yes\|no` | Whether that request reaches the peer whole first | `no` |
+//! | `fatal=N` | From call N of `post_send` on, requests vanish, and only an asynchronous event says so | |
 //! | `delay=MICROSECONDS` | The longest seeded-random wait before each request | 0 |
 //!
 //! Calls and requests count from 1, over the whole process.

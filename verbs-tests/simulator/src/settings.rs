@@ -29,6 +29,7 @@ pub struct Settings {
     pub transport: ibv_transport_type,
     pub faults: Vec<Fault>,
     pub broken_request: Option<u64>,
+    pub fatal_post: Option<u64>,
     pub broken_request_is_delivered: bool,
     pub longest_delay_micros: u64,
 }
@@ -46,6 +47,7 @@ impl Default for Settings {
             transport: IBV_TRANSPORT_IB,
             faults: Vec::new(),
             broken_request: None,
+            fatal_post: None,
             broken_request_is_delivered: false,
             longest_delay_micros: 0,
         }
@@ -71,6 +73,7 @@ impl Settings {
             ("transport", "iwarp") => self.transport = IBV_TRANSPORT_IWARP,
             ("fail", fault) => self.faults.push(Fault::parse(fault)?),
             ("break", request) => self.broken_request = Some(request.parse().ok()?),
+            ("fatal", post) => self.fatal_post = Some(post.parse().ok()?),
             ("delivered", "yes") => self.broken_request_is_delivered = true,
             ("delivered", "no") => self.broken_request_is_delivered = false,
             ("delay", micros) => self.longest_delay_micros = micros.parse().ok()?,

@@ -4,6 +4,7 @@
 //! time. So once a call has removed a region or a queue pair, nothing uses it again.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use rustix::io::Result;
@@ -28,6 +29,8 @@ pub struct Simulator {
     pub queue_pairs: BTreeMap<u32, QueuePair>,
     pub resources: Resources,
     pub mishaps: Mishaps,
+    /// Calls of `post_send`, for the setting `fatal`.
+    pub posts: u64,
     pub fork_was_initialised: bool,
     /// Present while a context is open.
     pub adapter: Option<Adapter>,
@@ -44,6 +47,8 @@ pub struct Resources {
 pub struct Context {
     pub published: Published<ibv_context>,
     pub device: &'static Device,
+    /// Counts its asynchronous events, of which the only kind is the device's death.
+    pub events: OwnedFd,
 }
 
 pub struct Domain {

@@ -2,8 +2,11 @@
 
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
+use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{Errno, Result};
 
 use super::completions::{poll_cq, req_notify_cq};
@@ -80,6 +83,7 @@ pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
         if simulator.adapter.is_none() {
             simulator.adapter = Some(Adapter::start()?);
         }
+        let events = eventfd(0, EventfdFlags::CLOEXEC)?;
         let published = Published::new(ibv_context {
             device,
             ops: ibv_context_ops {
@@ -90,13 +94,13 @@ pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
                 ..ibv_context_ops::default()
             },
             cmd_fd: -1,
-            async_fd: -1,
+            async_fd: events.as_raw_fd(),
             num_comp_vectors: 1,
             ..ibv_context::default()
         });
         let pointer = published.pointer();
         let device = &SETTINGS.devices[index];
-        simulator.contexts.insert(pointer.addr(), Context { published, device });
+        simulator.contexts.insert(pointer.addr(), Context { published, device, events });
         Ok(pointer)
     })
 }
@@ -118,6 +122,28 @@ pub extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     });
     idle_adapter.map(|adapter| adapter.map(Adapter::stop)).map_or(-1, |_| 0)
 }
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ibv_get_async_event(
+    context: *mut ibv_context,
+    event: *mut ibv_async_event,
+) -> c_int {
+    let taken = call("ibv_get_async_event", |simulator| {
+        let events = &simulator.contexts.find(context)?.events;
+        require!(
+            fcntl_getfl(events)?.contains(OFlags::NONBLOCK),
+            "a read of events that may block"
+        );
+        rustix::io::read(events, &mut [0; 8])
+    });
+    let fatal = ibv_async_event { event_type: IBV_EVENT_DEVICE_FATAL, ..Default::default() };
+    // SAFETY: the caller passes room for an event.
+    taken.map(|_| unsafe { event.write(fatal) }).map_or(-1, |()| 0)
+}
+
+/// An event of the whole device holds up the destruction of nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_ack_async_event(_: *mut ibv_async_event) {}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_query_device(

@@ -12,6 +12,7 @@ use crate::queue_pair::QueuePair;
 use crate::requester::Link;
 use crate::send_queue::{MOST_GATHER_ENTRIES, SendQueue};
 use crate::settings::SETTINGS;
+use crate::simulator::Context;
 use crate::simulator::Simulator;
 use crate::transitions::Attributes;
 
@@ -119,6 +120,13 @@ pub unsafe extern "C" fn post_send(
     refused: *mut *mut ibv_send_wr,
 ) -> c_int {
     let errno = zero_or_errno("post_send", |simulator| {
+        simulator.posts += 1;
+        if SETTINGS.fatal_post.is_some_and(|first| simulator.posts >= first) {
+            let announce = |context: &Context| {
+                rustix::io::write(&context.events, &1u64.to_ne_bytes()).map(drop)
+            };
+            return simulator.contexts.values().try_for_each(announce);
+        }
         let (pair, resources) = simulator.queue_pair(qp)?;
         let (number, state) = (pair.number, pair.attributes.state);
         require!(matches!(state, IBV_QPS_RTS | IBV_QPS_ERR), "a request posted in state {state}");
