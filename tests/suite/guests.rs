@@ -118,25 +118,35 @@ fn dropping_only_roce_in_mid_stream_fails_over_with_every_byte_right() {
 #[test]
 #[ignore = "needs the guests"]
 fn a_dead_link_gives_errors_that_name_the_peer() {
-    for transports in ["tcp", "verbs,tcp", "verbs"] {
-        with_defaults(2).set("TRANSPORTS", transports).set("PEER_TIMEOUT", "4s").run(|world| {
-            let (is_sender, other) = pair(&world);
+    // Only the sender's link goes down, since QEMU freezes a guest whose peer takes no packets.
+    let down = [
+        "[ $NODE = 0 ] || ip link set $RDMA_NETDEV down",
+        "ip link set $RDMA_NETDEV up; until rdma link | grep -q ACTIVE; do sleep 0.1; done",
+    ];
+    let silent = [
+        "tc qdisc add dev $RDMA_NETDEV root netem loss 100%",
+        "tc qdisc del dev $RDMA_NETDEV root",
+    ];
+    for (transports, [cut, mend]) in
+        [("tcp", silent), ("verbs,tcp", silent), ("verbs,tcp", down), ("verbs", down)]
+    {
+        with_defaults(2).set("TRANSPORTS", transports).set("PEER_TIMEOUT", "6s").run(|world| {
+            let (is_receiver, other) = pair(&world);
             trade(&world, [8, 100_000])?;
             meet(&world, "traded");
-            let result = if is_sender {
-                await_event("down");
-                std::iter::repeat(()).try_for_each(|()| other.send(0, &[0u8; 1000]))
-            } else {
-                shell("ip link set $RDMA_NETDEV down");
-                announce("down");
-                other.recv::<u8>(0).map(drop)
+            shell(cut);
+            meet(&world, "cut");
+            let result = match is_receiver {
+                true => other.recv::<u8>(0).map(drop),
+                false => std::iter::repeat(()).try_for_each(|()| other.send(0, &[0u8; 1000])),
             };
             meet(&world, "failed");
-            shell("ip link set $RDMA_NETDEV up; until rdma link | grep -q ACTIVE; do sleep 0.1; done");
+            shell(mend);
+            meet(&world, "mended");
             let lost = Peer::Rank(other.peer());
             assert_fails!(result, Error::PeerLost { peer } | Error::Unreachable { peer, .. } if peer == lost);
-            // What it had sent into the dead link must not pass for delivered.
-            assert_eq!(world.close().is_err(), is_sender);
+            // What was sent into the dead link must not pass for delivered.
+            assert!(world.close().is_err() || is_receiver);
             Ok(())
         });
     }

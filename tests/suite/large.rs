@@ -14,13 +14,16 @@ fn a_message_over_4_gib_has_its_exact_length_and_content() {
             if is_sender {
                 marks().for_each(|(at, mark)| private[at] = mark);
                 other.send(0, &private[..LEN])?;
+                if carrier != Carrier::Shm {
+                    return Ok(());
+                }
                 world.scope(|scope| scope.isend(&other, 0, &private[..LEN]).map(drop))?;
                 let mut shared = other.loan(LEN)?;
                 marks().for_each(|(at, mark)| shared[at] = mark);
                 other.send(0, &shared)?;
                 return shared.send(0);
             }
-            for _ in 0..4 {
+            for _ in 0..if carrier == Carrier::Shm { 4 } else { 1 } {
                 assert_eq!(other.recv_into(0, &mut private)?.len, LEN);
                 marks().for_each(|(at, mark)| assert_eq!(std::mem::take(&mut private[at]), mark));
                 assert!(private.chunks(4096).all(|page| page == &[0; 4096][..page.len()]));

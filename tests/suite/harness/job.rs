@@ -156,7 +156,7 @@ impl Job {
             let start_rank = |rank: usize| {
                 let mut command = Command::new(&words[0]);
                 command.args(&words[1..]).envs(job_variables(rank, self.ranks, &root));
-                command.env("NEARWIRE_START_TIMEOUT", "never");
+                command.env("NEARWIRE_START_TIMEOUT", "3 min");
                 (rank..rank + 1, start(&mut prepare(command, &directory)))
             };
             let running: Vec<_> = (node..self.ranks).step_by(2).map(start_rank).collect();
