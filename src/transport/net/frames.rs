@@ -94,6 +94,7 @@ impl Net {
         if is_fresh && !matches!(front, Front::Empty) {
             // What has been read ahead is news that the poller no longer has.
             self.revisit(peer);
+            self.favour(peer);
         }
         front
     }

@@ -6,9 +6,11 @@
 //! |---|---|
 //! | `dial`, `reception`, `handshake`, `pipe` | connecting, and proving the secret |
 //! | `session` | one peer's carrier, fail-over and close |
+//! | `favourite` | the socket that is polled directly |
 //! | `inbound`, `outbound` | frames as bytes |
 
 mod dial;
+mod favourite;
 mod frames;
 mod handshake;
 mod inbound;
@@ -24,6 +26,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub use dial::{Dial, NoAnswer};
+use favourite::Favourite;
 pub use handshake::{Connection, Credentials, Secret};
 pub use pipe::Pipe;
 pub use reception::Reception;
@@ -94,6 +97,7 @@ pub struct Net {
     held_up: VecDeque<usize>,
     dialing: Vec<usize>,
     sessions: usize,
+    favourite: Favourite,
     /// Space for the tokens or peers of one poll.
     reported: Vec<u64>,
     passes: u8,
@@ -102,6 +106,11 @@ pub struct Net {
     is_closing: bool,
     /// Set while no rank can have finished yet, so that one who is absent has failed.
     pub is_starting: bool,
+}
+
+/// The poller's names for a peer's control and data connections.
+fn tokens(peer: usize) -> [u64; 2] {
+    [0, 1].map(|line| peer as u64 * 2 + line)
 }
 
 /// The transports that `config` allows and this host has, for a hello.
@@ -145,6 +154,7 @@ impl Net {
             held_up: VecDeque::new(),
             dialing: Vec::new(),
             sessions: 0,
+            favourite: Favourite::default(),
             reported: Vec::new(),
             passes: 0,
             looked_at: 0,
@@ -192,8 +202,7 @@ impl Net {
         name: Peer,
         connection: Connection,
     ) -> Result<()> {
-        let tokens = [0, 1].map(|line| peer as u64 * 2 + line);
-        let session = Session::new(peer, name, connection, &mut self.shared, tokens)?;
+        let session = Session::new(peer, name, connection, &mut self.shared, tokens(peer))?;
         self.set(peer, State::Connected(session.into()));
         self.revisit(peer);
         Ok(())
@@ -240,7 +249,7 @@ impl Net {
 
     fn advance_dial(&mut self, peer: usize) {
         let State::Dialing(dial) = &mut self.links[peer].state else { return };
-        match dial.advance(&self.shared.credentials, &self.shared.poller, peer as u64 * 2) {
+        match dial.advance(&self.shared.credentials, &self.shared.poller, tokens(peer)[0]) {
             Ok(None) => {}
             Ok(Some(connection)) => self.add_session(peer, connection),
             // It has sent us nothing, so however it went, nothing is lost.
@@ -330,7 +339,11 @@ impl Net {
     }
 
     fn look_at_sockets(&mut self) {
-        (self.looked_at, self.passes) = (coarse_millis(), 0);
+        let now = coarse_millis();
+        if now != self.looked_at {
+            self.drop_idle_favourite();
+        }
+        (self.looked_at, self.passes) = (now, 0);
         let mut tokens = std::mem::take(&mut self.reported);
         self.shared.poller.wait(Some(Duration::ZERO), |token| tokens.push(token));
         let mut has_callers = false;
@@ -415,12 +428,14 @@ impl Net {
     #[inline]
     pub fn take_active(&mut self, peers: &mut Vec<usize>) {
         self.poll();
+        self.favourite.peer().inspect(|&peer| self.revisit(peer));
         self.listed.iter().for_each(|&peer| self.links[peer].is_listed = false);
         peers.append(&mut self.listed);
     }
 
     /// What a sleep must also wait on, and for how long at most. `None` if there may be news now.
     pub fn prepare_to_sleep(&mut self) -> Option<(BorrowedFd<'_>, Option<Duration>)> {
+        self.drop_favourite();
         self.looked_at = 0;
         self.poll();
         // After the look at the poller, which would use up an event that leaves the queue unarmed.
@@ -442,6 +457,7 @@ impl Net {
 
     /// Ends the link. False if that may have lost something that was sent.
     pub fn disconnect(&mut self, peer: usize) -> bool {
+        self.drop_favourite();
         self.is_closing = false;
         let State::Connected(mut session) = self.set(peer, State::Ended(Ending::Closed)) else {
             return true;

@@ -36,10 +36,10 @@ enum Notice {
 
 /// The data connection.
 pub struct Line {
-    socket: Socket,
+    pub socket: Socket,
     /// `None` while the peer's bytes come by verbs. Then, how many of the next we already have.
     to_skip: Option<u64>,
-    has_failed: bool,
+    pub has_failed: bool,
 }
 
 impl Line {
