@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use super::address::{SOCKET_FLAGS, is_same_user};
 use super::packet::{self, Packet, Received};
-use crate::sys::During;
+use crate::sys::{During, warn};
 use crate::transport::shm::Card;
 use crate::{Deadline, Error, Result};
 
@@ -50,7 +50,7 @@ impl Greeter {
                 socket => socket.during("accept a connection")?,
             };
             if !is_same_user(&socket) {
-                log::warn!("refused a connection from another user");
+                warn("refused a connection from another user");
             } else if let Some(guest) = self.greet(socket, &mut watch)? {
                 return Ok(Some(guest));
             }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::tcp::HostPort;
 use crate::{Error, Result};
 
 /// Where launchers give a process's rank, and the job's size.
@@ -30,6 +31,16 @@ impl Launcher {
         }
         if let Some(address) = text("NEARWIRE_ROOT") {
             let (rank, size) = rank_and_size(place.unwrap_or(PLACES[0]), "NEARWIRE_ROOT")?;
+            let problem = HostPort::split(&address).map_or_else(Some, |(_, port)| {
+                (port == 0).then_some("the other ranks cannot know what port 0 becomes")
+            });
+            if let Some(reason) = problem {
+                return Err(Error::Setting {
+                    name: "NEARWIRE_ROOT".into(),
+                    value: address,
+                    reason: reason.into(),
+                });
+            }
             return Ok(Self::Root { address, rank, size });
         }
         if let Some(descriptor) = number("PMI_FD")? {

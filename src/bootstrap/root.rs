@@ -45,7 +45,9 @@ pub fn open(
     }
     let pipe = address
         .call(&us, &poller, deadline, deadline)
-        .map_err(|error| Error::Startup(format!("rank 0 is not at NEARWIRE_ROOT: {error}")))?
+        .map_err(|error| {
+            Error::Startup(format!("could not join rank 0 at NEARWIRE_ROOT: {error}"))
+        })?
         .control;
     Ok(Box::new(Member { address, poller, pipe, size, deadline }))
 }

@@ -27,20 +27,22 @@ impl HostPort {
         !scheme.is_some_and(is_local) && port.trim().parse::<i64>().is_ok()
     }
 
+    /// The host and the port, with no look-up.
+    pub fn split(text: &str) -> Result<(&str, u16), &'static str> {
+        let (host, port) = text.rsplit_once(':').ok_or("expected HOST:PORT")?;
+        let (host, port) =
+            (host.trim(), port.trim().parse().or(Err("the port must be 0 to 65535"))?);
+        if host.is_empty() || host.contains(':') && !host.starts_with('[') {
+            return Err(
+                "expected a name, an IPv4 address or an IPv6 address in brackets before the port",
+            );
+        }
+        Ok((host.trim_start_matches('[').trim_end_matches(']'), port))
+    }
+
     pub fn resolve(text: &str) -> Result<Self> {
         let invalid = |reason: String| Error::Address { address: text.into(), reason };
-        let (host, port) =
-            text.rsplit_once(':').ok_or_else(|| invalid("expected HOST:PORT".into()))?;
-        let port: u16 =
-            port.trim().parse().map_err(|_| invalid("the port must be 0 to 65535".into()))?;
-        let host = host.trim();
-        if host.is_empty() || host.contains(':') && !host.starts_with('[') {
-            return Err(invalid(
-                "expected a name, an IPv4 address or an IPv6 address in brackets before the port"
-                    .into(),
-            ));
-        }
-        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let (host, port) = Self::split(text).map_err(|reason| invalid(reason.into()))?;
         let addresses =
             (host, port).to_socket_addrs().map_err(|error| invalid(error.to_string()))?;
         let is_name =
@@ -97,7 +99,9 @@ impl HostPort {
                     poller.wait(answer.remaining().into_iter().chain(due).min(), drop);
                 }
                 Err(NoAnswer::Absent) if appear.has_passed() => {
-                    return Err(self.error("nobody is listening there, or not for this purpose"));
+                    return Err(self.error(
+                        "nobody is listening there, or another kind of nearwire listener is",
+                    ));
                 }
                 Err(NoAnswer::Absent) => {
                     std::thread::sleep(RETRY_PERIOD);

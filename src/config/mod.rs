@@ -113,7 +113,7 @@ impl Config {
         for error in errors {
             match &error {
                 Error::Setting { name, reason, .. } if position(name).is_none() => {
-                    log::warn!("{name} is ignored: {reason}")
+                    crate::sys::warn(format_args!("{name} is ignored: {reason}"))
                 }
                 _ => return Err(error),
             }
@@ -145,7 +145,8 @@ impl Config {
         let name = format!("{PREFIX}{}", short.strip_prefix(PREFIX).unwrap_or(&short));
         let Some(index) = position(&name) else {
             // It may be a misspelt token.
-            return Err(Error::Setting { name, value: "...".into(), reason: no_such_setting() });
+            let reason = no_such_setting(&name);
+            return Err(Error::Setting { name, value: "...".into(), reason });
         };
         let is_token = name == TOKEN;
         let text = if is_token { value.trim().into() } else { value.trim().to_lowercase() };
@@ -177,9 +178,11 @@ fn position(name: &str) -> Option<usize> {
     SETTINGS.iter().position(|setting| setting.name == name)
 }
 
-fn no_such_setting() -> String {
-    let names: Vec<_> = SETTINGS.iter().map(|setting| setting.name).collect();
-    format!("there is no such setting; there are {}", names.join(", "))
+fn no_such_setting(name: &str) -> String {
+    let shared = |known: &&str| known.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
+    let nearest =
+        SETTINGS.iter().map(|setting| setting.name).max_by_key(shared).unwrap_or_default();
+    format!("there is no such setting; the nearest is {nearest}, and `nearwire doctor` lists all")
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
     let unit = if text.parse::<f64>().is_ok() { "s" } else { "" };
     humantime::parse_duration(&format!("{text}{unit}"))
-        .map_err(|error| format!("{error}; expected a time such as 30, 200 ms or 2 min, or never"))
+        .or(Err("expected a time such as 30, 200 ms or 2 min, or never".into()))
 }
 
 pub fn number<T: FromStr + PartialOrd + Display>(

@@ -107,3 +107,19 @@ fn it_serves_the_pmi_store_and_barrier() {
         &["0 cmd=get_result rc=0 value=from1", "1 cmd=get_result rc=0 value=from0", "rc=-1"],
     );
 }
+
+#[test]
+fn a_plain_failure_gives_way_to_a_more_telling_one_that_ends_with_it() {
+    // The launcher is stopped until both have ended, so that it sees them together.
+    let script = r#"if [ $PMI_RANK = 0 ]; then echo $$; read go; exit 1; fi; echo $$; until [ -e "$0" ]; do sleep 0.01; done; exit 3"#;
+    let directory = tempfile::tempdir().unwrap();
+    let go = directory.path().join("go");
+    let mut command = nearwire(&["run", "-n", "2", "sh", "-c", script, go.to_str().unwrap()]);
+    let mut running = start(command.stdin(std::process::Stdio::piped()));
+    let ranks = running.lines(2);
+    crate::os::signal(running.child.id(), rustix::process::Signal::STOP);
+    drop((running.child.stdin.take(), std::fs::File::create(go).unwrap()));
+    eventually(|| ranks.iter().all(|pid| crate::os::has_ended(pid.parse().unwrap())));
+    crate::os::signal(running.child.id(), rustix::process::Signal::CONT);
+    assert_eq!(running.finish().status.code(), Some(3));
+}

@@ -376,6 +376,10 @@ fn bad_network_addresses_and_variables_name_their_cause() -> Result<()> {
     );
     for (variables, cause) in [
         (&[("NEARWIRE_RANK", "1"), ("NEARWIRE_SIZE", "2")][..], "set NEARWIRE_ROOT"),
+        (
+            &[("NEARWIRE_ROOT", "127.0.0.1:0"), ("NEARWIRE_RANK", "0"), ("NEARWIRE_SIZE", "2")],
+            "NEARWIRE_ROOT=\"127.0.0.1:0\" is not valid",
+        ),
         (&[("PMI_PORT", "localhost:1")], "-pmi-port"),
         (&[("SLURM_PROCID", "0"), ("SLURM_STEP_NUM_TASKS", "2")], "srun --mpi=pmi2"),
         (&[("NEARWIRE_ROOT", "127.0.0.1:1")], "NEARWIRE_RANK is not"),

@@ -5,10 +5,12 @@
 //! | File | Job |
 //! |---|---|
 //! | `dial`, `reception`, `handshake`, `pipe` | connecting, and proving the secret |
+//! | `calls` | which ranks call which, and when |
 //! | `session` | one peer's carrier, fail-over and close |
 //! | `favourite` | the socket that is polled directly |
 //! | `inbound`, `outbound` | frames as bytes |
 
+mod calls;
 mod dial;
 mod favourite;
 mod frames;
@@ -37,7 +39,6 @@ use super::verbs::{Fabric, Trouble, Unusable};
 use super::{Counters, Ending, Transport};
 use crate::config::Transports;
 use crate::sys::poller::Poller;
-use crate::sys::socket::Socket;
 use crate::sys::{coarse_millis, warn};
 use crate::{Config, Error, Peer, Result};
 
@@ -133,7 +134,8 @@ fn usable(config: &Config, poller: &Rc<Poller>) -> Result<(Transports, Option<Fa
     };
     transports.verbs = fabric.is_some();
     if !transports.verbs && !transports.tcp {
-        let reason = "a peer cannot be reached by shared memory, and NEARWIRE_TRANSPORTS allows nothing else";
+        let reason = "NEARWIRE_TRANSPORTS allows only shm here, but verbs or tcp is needed for a \
+                      HOST:PORT address, or for a rank that is elsewhere or does not allow shm";
         return Err(Error::Startup(reason.into()));
     }
     Ok((transports, fabric))
@@ -167,16 +169,6 @@ impl Net {
         &self.shared.credentials
     }
 
-    /// Takes calls from the other ranks.
-    pub fn listen(&mut self, listeners: Vec<Socket>) -> Result<()> {
-        self.reception = Some(Reception::new(listeners, &self.shared.poller)?);
-        Ok(())
-    }
-
-    pub fn stop_listening(&mut self) {
-        self.reception = None;
-    }
-
     fn set(&mut self, peer: usize, state: State) -> State {
         if self.links.len() <= peer {
             self.links.resize_with(peer + 1, || Link {
@@ -191,11 +183,6 @@ impl Net {
         old
     }
 
-    /// Adds a rank, to be called on first use.
-    pub fn add_rank(&mut self, rank: usize, addresses: Vec<SocketAddr>) {
-        self.set(rank, State::Unconnected(addresses.into()));
-    }
-
     pub fn add_connection(
         &mut self,
         peer: usize,
@@ -206,93 +193,6 @@ impl Net {
         self.set(peer, State::Connected(session.into()));
         self.revisit(peer);
         Ok(())
-    }
-
-    fn add_session(&mut self, rank: usize, connection: Connection) {
-        if let Err(error) = self.add_connection(rank, Peer::Rank(rank), connection) {
-            self.end(rank, Ending::Unreachable(error.to_string().into()));
-        }
-    }
-
-    fn end(&mut self, peer: usize, ending: Ending) {
-        self.set(peer, State::Ended(ending));
-        self.revisit(peer);
-    }
-
-    /// Calls the peer, unless that has been done.
-    pub fn reach(&mut self, peer: usize) {
-        if let State::Unconnected(addresses) = &self.links[peer].state {
-            self.set(peer, State::Dialing(Dial::new(peer, addresses).into()));
-            self.dialing.push(peer);
-            self.advance_dial(peer);
-        }
-    }
-
-    /// Calls someone if nobody is connected, so that a wait for anyone ends when all have gone.
-    pub fn reach_anyone(&mut self) {
-        if self.sessions == 0 && self.dialing.is_empty() {
-            let peer =
-                self.links.iter().position(|link| matches!(link.state, State::Unconnected(_)));
-            peer.inspect(|&peer| self.reach(peer));
-        }
-    }
-
-    /// `None` until the first call to or from the peer is over; then why it failed, if it did.
-    pub fn outcome_of_call(&self, peer: usize) -> Option<Option<Ending>> {
-        match &self.links[peer].state {
-            State::Unconnected(_) | State::Dialing(_) => None,
-            State::Connected(session) => Some(session.refusal()),
-            State::Ended(ending) => Some(Some(ending.clone())),
-            State::Vacant => Some(None),
-        }
-    }
-
-    fn advance_dial(&mut self, peer: usize) {
-        let State::Dialing(dial) = &mut self.links[peer].state else { return };
-        match dial.advance(&self.shared.credentials, &self.shared.poller, tokens(peer)[0]) {
-            Ok(None) => {}
-            Ok(Some(connection)) => self.add_session(peer, connection),
-            // It has sent us nothing, so however it went, nothing is lost.
-            Err(NoAnswer::Absent) if !self.is_starting => self.end(peer, Ending::Closed),
-            Err(NoAnswer::Absent) => {
-                let reason = format!(
-                    "it is not at {}: it has ended, a firewall is in the way, or \
-                     NEARWIRE_INTERFACES leaves out the network between us",
-                    dial.tried()
-                );
-                self.end(peer, Ending::Unreachable(reason.into()));
-            }
-            Err(NoAnswer::Refused(reason)) => {
-                let reason = format!("{reason}; see firewalls and routes, and NEARWIRE_INTERFACES");
-                self.end(peer, Ending::Unreachable(reason.into()));
-            }
-            Err(NoAnswer::Failed(error)) => {
-                self.end(peer, Ending::Unreachable(error.to_string().into()))
-            }
-        }
-    }
-
-    fn answer_calls(&mut self) {
-        let Some(reception) = &mut self.reception else { return };
-        let (visitors, result) = reception.visitors(&self.shared.credentials, &self.shared.poller);
-        if let (Err(error), false) = (&result, self.is_reception_failing) {
-            warn(format_args!("a rank that is calling this one has to wait: {error}"));
-        }
-        self.is_reception_failing = result.is_err();
-        for visitor in visitors {
-            let rank = visitor.rank();
-            match self.links.get(rank).map(|link| &link.state) {
-                // Of two calls that cross, the lower rank's is kept.
-                Some(State::Dialing(_)) if rank > self.shared.credentials.rank as usize => {
-                    visitor.cross()
-                }
-                Some(State::Unconnected(_) | State::Dialing(_)) => {
-                    self.add_session(rank, visitor.welcome())
-                }
-                Some(State::Connected(_)) => visitor.cross(),
-                _ => visitor.refuse("it has given up on this rank".into()),
-            }
-        }
     }
 
     /// Runs `act` on the peer's session, if it has one, and then what must follow any use of that.
@@ -373,10 +273,6 @@ impl Net {
             self.dialing
                 .extend(matches!(self.links[peer].state, State::Dialing(_)).then_some(peer));
         }
-    }
-
-    fn dial_due(&self, peer: usize) -> Option<Instant> {
-        if let State::Dialing(dial) = &self.links[peer].state { dial.due() } else { None }
     }
 
     /// Takes the completions. The engine hears of each peer that had any.

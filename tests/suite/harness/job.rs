@@ -175,6 +175,7 @@ impl Job {
                 self.carrier,
                 self.variables
             );
+            print!("{stdout}");
             stderr
         };
         outcomes.into_iter().map(check).collect()

@@ -78,7 +78,8 @@ struct Supervisor {
     next_blow: Option<(Instant, Signal)>,
     /// Signals that we sent to end the job. A rank that dies of one has not failed by itself.
     sent: Vec<i32>,
-    code: Option<u8>,
+    /// Our exit code, and when the first rank failed.
+    code: Option<(u8, Instant)>,
 }
 
 impl Supervisor {
@@ -90,7 +91,7 @@ impl Supervisor {
             ended.into_iter().for_each(|(rank, status)| self.on_end(rank, status));
             if self.ranks.running() == 0 {
                 self.ranks.finish();
-                return Ok(self.code.unwrap_or(0));
+                return Ok(self.code.map_or(0, |(code, _)| code));
             }
             let wait =
                 self.next_blow.map(|(time, _)| time.saturating_duration_since(Instant::now()));
@@ -111,7 +112,11 @@ impl Supervisor {
                 (128 + signal, format!("was killed by {name}{core}"))
             }
         };
-        self.code.get_or_insert(code as u8);
+        // Ranks that merely saw a peer fail tend to exit with 1, and may well do so before it has.
+        let (first, since) = self.code.get_or_insert((code as u8, Instant::now()));
+        if *first == 1 && self.sent.is_empty() && since.elapsed() < TIME_TO_REPORT {
+            *first = code as u8;
+        }
         if status.signal().is_none_or(|signal| !self.sent.contains(&signal)) {
             output::report(format_args!("rank {rank} {how}"));
         }
