@@ -48,6 +48,7 @@ fn exports_match_the_binding() {
     check!(
         ibv_wc_status_str ibv_get_device_list ibv_free_device_list ibv_get_device_name
         ibv_open_device ibv_close_device ibv_query_device ibv_query_port _ibv_query_gid_ex
+        ibv_get_async_event ibv_ack_async_event
         ibv_alloc_pd ibv_dealloc_pd ibv_reg_mr ibv_dereg_mr ibv_create_comp_channel
         ibv_destroy_comp_channel ibv_create_cq ibv_destroy_cq ibv_get_cq_event ibv_ack_cq_events
         ibv_create_srq ibv_destroy_srq ibv_create_qp ibv_modify_qp ibv_destroy_qp ibv_fork_init
