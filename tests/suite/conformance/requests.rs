@@ -151,7 +151,8 @@ fn a_scope_finishes_forgotten_requests_and_reports_their_failures() {
         let too_short = world.scope(|scope| scope.irecv(&other, 0, &mut incoming[..7]).map(drop));
         assert_fails!(too_short, Error::TooLong { len: 8, capacity: 7, .. });
         assert_eq!(*other.recv::<u64>(0)?, [1]);
-        Ok(())
+        // The forgotten handles keep the endpoint open, and only a close makes sure of a remote send.
+        world.close()
     });
 }
 
