@@ -6,10 +6,10 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::geteuid;
 
-use crate::sys::During;
+use crate::sys::{During, socket};
 use crate::{Error, Result};
 
 const LONGEST_NAME: usize = 80;
@@ -101,10 +101,8 @@ impl Address {
     }
 }
 
-pub const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-
 fn new_socket() -> Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SOCKET_FLAGS, None)
+    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, socket::FLAGS, None)
         .during("create a socket")
 }
 

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 
-use super::address::{SOCKET_FLAGS, is_same_user};
+use super::address::is_same_user;
 use super::packet::{self, Packet, Received};
-use crate::sys::{During, warn};
+use crate::sys::{During, socket, warn};
 use crate::transport::shm::Card;
 use crate::{Deadline, Error, Result};
 
@@ -45,7 +45,7 @@ impl Greeter {
             }
         }
         loop {
-            let socket = match rustix::net::accept_with(&self.listener, SOCKET_FLAGS) {
+            let socket = match rustix::net::accept_with(&self.listener, socket::FLAGS) {
                 Err(Errno::AGAIN) => return Ok(None),
                 socket => socket.during("accept a connection")?,
             };

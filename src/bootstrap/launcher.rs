@@ -23,13 +23,9 @@ pub enum Launcher {
 impl Launcher {
     /// An error if there are other ranks, and no way to find them.
     pub fn detect() -> Result<Self> {
-        let mut place = None;
-        for variables in PLACES {
-            if place.is_none() && variables.iter().any(|name| text(name).is_some()) {
-                place = Some(variables);
-            }
-        }
         if let Some(address) = text("NEARWIRE_ROOT") {
+            let is_set = |name: &&str| text(name).is_some();
+            let place = PLACES.into_iter().find(|variables| variables.iter().any(is_set));
             let (rank, size) = rank_and_size(place.unwrap_or(PLACES[0]), "NEARWIRE_ROOT")?;
             let problem = HostPort::split(&address).map_or_else(Some, |(_, port)| {
                 (port == 0).then_some("the other ranks cannot know what port 0 becomes")

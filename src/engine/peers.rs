@@ -110,7 +110,7 @@ impl Engine {
             pending.iter().filter(|&&peer| Some(peer) > called).for_each(|&peer| net.reach(peer));
             self.wait(deadline, |engine, _| {
                 let net = engine.links.net.as_ref()?;
-                pending.retain(|&peer| net.outcome_of_call(peer).is_none());
+                pending.retain(|&peer| net.awaits_call(peer));
                 pending.is_empty().then_some(())
             });
         }

@@ -54,13 +54,17 @@ impl Net {
         }
     }
 
-    /// `None` until the first call to or from the peer is over; then why it failed, if it did.
-    pub fn outcome_of_call(&self, peer: usize) -> Option<Option<Ending>> {
+    /// True until the first call to or from the peer is over.
+    pub fn awaits_call(&self, peer: usize) -> bool {
+        matches!(self.links[peer].state, State::Unconnected(_) | State::Dialing(_))
+    }
+
+    /// Why nothing more can be sent to the peer, if that is so.
+    pub(super) fn refusal(&self, peer: usize) -> Option<Ending> {
         match &self.links[peer].state {
-            State::Unconnected(_) | State::Dialing(_) => None,
-            State::Connected(session) => Some(session.refusal()),
-            State::Ended(ending) => Some(Some(ending.clone())),
-            State::Vacant => Some(None),
+            State::Connected(session) => session.refusal(),
+            State::Ended(ending) => Some(ending.clone()),
+            State::Unconnected(_) | State::Dialing(_) | State::Vacant => None,
         }
     }
 

@@ -23,9 +23,7 @@ impl Net {
         let has_room = self.with_session(peer, |session, shared| {
             session.refusal().is_none() && session.has_room(shared, len)
         });
-        self.outcome_of_call(peer)
-            .flatten()
-            .map_or(Ok(has_room == Some(true)), |ending| Err(Fault::Ended(ending)))
+        self.refusal(peer).map_or(Ok(has_room == Some(true)), |ending| Err(Fault::Ended(ending)))
     }
 
     /// [`Self::has_room`] must have allowed it.
@@ -60,10 +58,7 @@ impl Net {
     pub fn is_flushed(&self, peer: usize) -> Result<bool, Fault> {
         match &self.links[peer].state {
             State::Connected(session) if session.is_flushed() => Ok(true),
-            _ => self
-                .outcome_of_call(peer)
-                .flatten()
-                .map_or(Ok(false), |ending| Err(Fault::Ended(ending))),
+            _ => self.refusal(peer).map_or(Ok(false), |ending| Err(Fault::Ended(ending))),
         }
     }
 

@@ -162,6 +162,11 @@ impl Adapter {
     }
 
     #[inline]
+    fn is_short(&self) -> bool {
+        self.is_short_of_requests() || self.is_short_of_slots()
+    }
+
+    #[inline]
     fn is_short_of_requests(&self) -> bool {
         self.free_requests <= self.requests / 4
     }
@@ -204,7 +209,7 @@ impl Adapter {
     /// A failure shows in the pair. [`Self::can_post`] must have allowed it.
     #[inline]
     pub fn post(&mut self, number: u32, work: Work) {
-        let is_short = self.is_short_of_requests() || self.is_short_of_slots();
+        let is_short = self.is_short();
         let pair = self.pairs.get_mut(&number).expect("a stream's pair exists");
         let slot = if let Work::Slot { slot, .. } = work { Some(slot) } else { None };
         pair.in_flight.push_back(slot);
@@ -237,7 +242,7 @@ impl Adapter {
             // Before a new pair can get the same number.
             self.drain(report);
         }
-        if self.has_unsignalled && (self.is_short_of_requests() || self.is_short_of_slots()) {
+        if self.has_unsignalled && self.is_short() {
             self.reclaim();
         }
         if let Some(failure) = &self.failure {

@@ -120,16 +120,12 @@ impl Stream {
     }
 
     pub fn advance_write(&mut self, fabric: &mut Fabric, write: &mut Write) -> Progress {
-        let (Some(id), Some([ours, theirs])) = (self.open_pair(), self.paths()) else {
-            return if write.source.round == self.round {
-                Progress::Pending
-            } else {
-                Progress::Failed
-            };
-        };
         if write.source.round != self.round {
             return Progress::Failed;
         }
+        let (Some(id), Some([ours, theirs])) = (self.open_pair(), self.paths()) else {
+            return Progress::Pending;
+        };
         let (adapter, largest) =
             (fabric.adapter(id), ours.largest_message.min(theirs.largest_message));
         while !write.rest.is_empty() && adapter.can_post(id.number, 0) {
