@@ -40,7 +40,7 @@ impl<T: Pod> Slice<T> {
     }
 }
 
-/// A long-lived buffer from [`World::alloc`](crate::World::alloc). It derefs to `[T]`.
+/// A long-lived buffer from [`Group::alloc`](crate::Group::alloc). It derefs to `[T]`.
 ///
 /// A large message sent from any part of it is copied once, in user space.
 pub struct Buffer<T> {
@@ -108,7 +108,7 @@ impl<T: Pod> Loan<T> {
 
     #[inline]
     fn publish(&mut self, tag: Tag, deadline: Deadline) -> Result<(), Error> {
-        let (peer, label) = (self.channel.peer(), self.channel.label(tag)?);
+        let (peer, label) = (self.channel.source, self.channel.label(tag)?);
         let mut engine = self.channel.endpoint.engine()?;
         engine.wait_for_room(peer, self.slice.bytes, deadline)?;
         let block = self.slice.block.take().expect("a loan is sent once");

@@ -29,20 +29,20 @@ impl Deref for Channel {
 }
 
 impl Channel {
-    /// The peer's rank, or the connection's number. [`Status::source`] gives the same.
+    /// The peer's rank in the group, or the connection's number. [`Status::source`] gives the same.
     #[inline]
     pub fn peer(&self) -> usize {
-        self.source
+        self.rank
     }
 
     /// What carries this channel's messages. Before its first send, what will be tried first.
     pub fn transport(&self) -> Transport {
-        self.endpoint.engine_even_if_forked().links.transport(self.peer())
+        self.endpoint.engine_even_if_forked().links.transport(self.source)
     }
 
     /// What this end has sent to the peer, by which protocol, and what that took.
     pub fn counters(&self) -> Counters {
-        self.endpoint.engine_even_if_forked().links.counters(self.peer())
+        self.endpoint.engine_even_if_forked().links.counters(self.source)
     }
 
     #[inline]
@@ -95,7 +95,7 @@ impl Channel {
         if self.send_eagerly(label, bytes) {
             return Ok(());
         }
-        let sent = self.endpoint.engine()?.send_whole(self.peer(), label, bytes, Deadline::Now);
+        let sent = self.endpoint.engine()?.send_whole(self.source, label, bytes, Deadline::Now);
         sent.map_err(Error::into_full)
     }
 
@@ -118,7 +118,7 @@ impl Channel {
     fn send_by_lane(&self, label: Label, bytes: &[u8]) -> bool {
         #[cold]
         fn notify(channel: &Channel) {
-            channel.endpoint.engine_even_if_forked().links.notify(channel.peer());
+            channel.endpoint.engine_even_if_forked().links.notify(channel.source);
         }
         let sent = if self.endpoint.has_forked() { Sent::No } else { self.lane.send(label, bytes) };
         if sent == Sent::Unannounced {
@@ -133,14 +133,14 @@ impl Channel {
         #[inline(never)]
         fn by_engine(channel: &Channel, label: Label, bytes: &[u8]) -> bool {
             let engine = channel.endpoint.engine();
-            engine.is_ok_and(|mut engine| engine.send_eagerly(channel.peer(), label, bytes))
+            engine.is_ok_and(|mut engine| engine.send_eagerly(channel.source, label, bytes))
         }
         self.send_by_lane(label, bytes) || by_engine(self, label, bytes)
     }
 
     #[inline(never)]
     fn send_as(&self, mode: Mode, label: Label, bytes: &[u8], deadline: Deadline) -> Result<()> {
-        self.endpoint.engine()?.send(self.peer(), label, bytes, mode, deadline)
+        self.endpoint.engine()?.send(self.source, label, bytes, mode, deadline)
     }
 
     /// Room for a message of `len` elements that is never copied: fill it, then [`Loan::send`].
@@ -208,8 +208,13 @@ impl Channel {
             let buffer = Some(lease.write(buffer));
             let receive = engine.start_receive(pattern, buffer, Target::Buffer, deadline, None);
             let send =
-                engine.start_send(self.peer(), label, lease.read(bytes), Mode::Exchange, None);
-            engine.complete_both(send, receive, pattern, deadline)
+                engine.start_send(self.source, label, lease.read(bytes), Mode::Exchange, None);
+            match engine.complete_both(send, receive, pattern, deadline) {
+                Err(Error::OnlyReceived { received, send }) => {
+                    Err(Error::OnlyReceived { received: source.endpoint.localize(received), send })
+                }
+                result => result.map(|status| source.endpoint.localize(status)),
+            }
         })
     }
 
@@ -221,6 +226,6 @@ impl Channel {
         if !self.endpoint.is_connection() {
             return Err(Error::InvalidArgument("a rank's channel closes with its World".into()));
         }
-        self.endpoint.engine()?.close_peer(self.peer())
+        self.endpoint.engine()?.close_peer(self.source)
     }
 }

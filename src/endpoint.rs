@@ -1,33 +1,44 @@
-//! What every handle holds: a share in the engine, and in its connection if it has one.
+//! What every handle holds: a share in the engine, and in its connection or group if it has one.
 
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
 use crate::engine::Engine;
+use crate::engine::groups::{GroupId, Roster};
 use crate::sys::process::ThisProcess;
-use crate::{Error, Result};
+use crate::{Error, Result, Status};
 
 /// The engine never calls the program's code, so this is never borrowed twice.
 type Shared = RefCell<Engine>;
 
-/// Closes a connection when its last handle goes.
-struct Connection {
-    shared: Rc<Shared>,
-    peer: usize,
+enum Party {
+    Connection(usize),
+    Group(GroupId, Rc<Roster>),
 }
 
-impl Drop for Connection {
+/// Closes a connection or a group when its last handle goes.
+struct Membership {
+    shared: Rc<Shared>,
+    party: Party,
+}
+
+impl Drop for Membership {
     fn drop(&mut self) {
         let mut engine = self.shared.borrow_mut();
-        Engine::warn_if_undelivered(engine.close_peer(self.peer));
-        engine.release_peer(self.peer);
+        match self.party {
+            Party::Connection(peer) => {
+                Engine::warn_if_undelivered(engine.close_peer(peer));
+                engine.release_peer(peer);
+            }
+            Party::Group(group, _) => engine.close_group(group),
+        }
     }
 }
 
 #[derive(Clone)]
 pub struct Endpoint {
     process: ThisProcess,
-    connection: Option<Rc<Connection>>,
+    membership: Option<Rc<Membership>>,
     shared: Rc<Shared>,
 }
 
@@ -35,23 +46,39 @@ impl Endpoint {
     pub fn new(engine: Engine) -> Self {
         Self {
             process: engine.links.shm.process(),
-            connection: None,
+            membership: None,
             shared: Rc::new(engine.into()),
         }
     }
 
     /// The first handle of a new connection.
     pub fn for_connection(&self, peer: usize) -> Self {
-        let connection = Connection { shared: self.shared.clone(), peer };
-        Self {
-            connection: Some(Rc::new(connection)),
-            shared: self.shared.clone(),
-            process: self.process,
-        }
+        self.for_party(Party::Connection(peer))
+    }
+
+    /// The first handle of a new group.
+    pub fn for_group(&self, group: GroupId, roster: Rc<Roster>) -> Result<Self> {
+        self.engine()?.open_group(group, roster.clone());
+        Ok(self.for_party(Party::Group(group, roster)))
+    }
+
+    fn for_party(&self, party: Party) -> Self {
+        let membership = Some(Rc::new(Membership { shared: self.shared.clone(), party }));
+        Self { membership, shared: self.shared.clone(), process: self.process }
     }
 
     pub fn is_connection(&self) -> bool {
-        self.connection.is_some()
+        matches!(self.membership.as_deref(), Some(Membership { party: Party::Connection(_), .. }))
+    }
+
+    /// The engine's status, with its source numbered as this handle's group does.
+    #[inline]
+    pub fn localize(&self, status: Status) -> Status {
+        let Some(Membership { party: Party::Group(_, roster), .. }) = self.membership.as_deref()
+        else {
+            return status;
+        };
+        Status { source: roster.rank_of(status.source).unwrap_or(status.source), ..status }
     }
 
     #[inline]
@@ -89,7 +116,7 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         // Closing is the parent's business, so a child keeps everything alive.
         if self.has_forked() {
-            std::mem::forget((self.connection.clone(), self.shared.clone()));
+            std::mem::forget((self.membership.clone(), self.shared.clone()));
         }
     }
 }

@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Peer {
-    /// A rank of the job.
+    /// A rank of the job, as the [`World`](crate::World) numbers it.
     Rank(usize),
     /// The other end of a [`connect`](crate::connect) or an [`accept`](crate::Listener::accept).
     Connection {
@@ -108,6 +108,17 @@ pub enum Error {
     )]
     UnmatchedLimit { peer: Peer, limit: usize },
 
+    /// The ranks did not make the same collective call. The group takes no more collectives.
+    #[error(
+        "{peer} did not make the same collective call: it sent {len} bytes where this rank's call \
+         takes {expected}; see that all ranks make the same calls, with the same root and lengths"
+    )]
+    Mismatch { peer: Peer, len: usize, expected: usize },
+
+    /// A collective failed at this peer, with an error of its own. The group takes no more.
+    #[error("{peer} failed in a collective of this group, which takes no more; see its error")]
+    Abandoned { peer: Peer },
+
     /// Only the waiting thread itself could end this wait.
     #[error("this wait would never end: no other peer is there to match it")]
     Deadlock,
@@ -169,6 +180,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a peer that ended with this did so by design.
+    pub(crate) fn is_orderly_end(&self) -> bool {
+        matches!(self, Self::Closed { clean: true, .. } | Self::ClosedHere)
+    }
+
     /// The failure of a `try_send`, from that of a send with no time to wait.
     pub(crate) fn into_full(self) -> Self {
         if let Self::Timeout { peer, .. } = self { Self::Full { peer } } else { self }

@@ -1,138 +1,106 @@
-//! The ranks of a job.
+//! Sets of ranks that talk among themselves.
 
-use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::rc::Rc;
 
 use bytemuck::Pod;
 
-use crate::bootstrap::exchange::Callback;
-use crate::bootstrap::job::{self, Job};
-use crate::bootstrap::network::Network;
+use crate::bootstrap::job::Job;
+use crate::collective::Collectives;
 use crate::endpoint::Endpoint;
-use crate::engine::{ANY_SOURCE, Engine};
-use crate::{Buffer, Channel, Config, Deadline, Error, Receiver, Result, Scope};
+use crate::engine::ANY_SOURCE;
+use crate::engine::groups::{GroupId, Roster, point_to_point};
+use crate::{Buffer, Channel, Error, Receiver, Result, Scope};
 
-const POINT_TO_POINT: u32 = 0;
-const COLLECTIVE: u32 = 1;
-pub(crate) const GATHERING: u32 = 2;
-
-/// Joins the job that this process was started in. With no launcher, it is rank 0 of 1.
+/// Some ranks of a job, numbered from 0. Its messages and collectives meet no other group's.
 ///
-/// Returns once every rank has called it, or fails after `NEARWIRE_START_TIMEOUT`.
-pub fn init() -> Result<World> {
-    Config::from_env()?.init()
-}
-
-impl Config {
-    /// As [`init`], with these settings.
-    pub fn init(&self) -> Result<World> {
-        self.init_deadline(self.start_timeout)
-    }
-
-    /// As [`Self::init`], with a deadline in place of the start timeout.
-    pub fn init_deadline(&self, deadline: impl Into<Deadline>) -> Result<World> {
-        let (job, engine) = job::start(self, deadline.into())?;
-        Ok(World::new(job, engine, self.clone()))
-    }
-
-    /// Starts a job of `size` ranks that already have a way to talk, as under MPI.
-    ///
-    /// `allgather` is called a few times. It must fill its second argument with every rank's first,
-    /// by rank, as `MPI_Allgather` does. It carries the job's secret, and must itself end in time.
-    ///
-    /// ```
-    /// let world = nearwire::Config::from_env()?.init_with(0, 1, |own, all| {
-    ///     all.copy_from_slice(own);
-    ///     Ok::<_, String>(())
-    /// })?;
-    /// # Ok::<(), nearwire::Error>(())
-    /// ```
-    pub fn init_with<E: fmt::Display>(
-        &self,
-        rank: usize,
-        size: usize,
-        mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
-    ) -> Result<World> {
-        let mut exchange = Callback(|own: &[u8], all: &mut [u8]| {
-            allgather(own, all).map_err(|error| error.to_string())
-        });
-        let (job, engine) =
-            job::start_with(rank, size, &mut exchange, self, self.start_timeout.into())?;
-        Ok(World::new(job, engine, self.clone()))
-    }
-}
-
-/// All the ranks of a job, and this rank's endpoint. Clones share it.
+/// A [`World`](crate::World) derefs to the group of all ranks, from which the others are made.
+/// Clones are cheap. Errors name a peer by its rank in the world.
 ///
-/// The endpoint closes when its last handle is dropped: a world, channel, request, loan or buffer.
+/// ```
+/// let world = nearwire::init()?;
+/// let row = world.split(world.rank() / 4, world.rank())?;
+/// let mut members = 1;
+/// row.allreduce(&mut members, nearwire::Sum)?;
+/// assert_eq!(members, row.size());
+/// # Ok::<(), nearwire::Error>(())
+/// ```
 #[derive(Clone)]
-pub struct World {
-    endpoint: Endpoint,
-    shared: Rc<Shared>,
+pub struct Group {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) state: Rc<State>,
 }
 
-struct Shared {
-    job: Job,
-    config: Config,
-    tickets: Cell<u32>,
-    collective_failure: OnceCell<Error>,
+pub(crate) struct State {
+    pub id: GroupId,
+    pub rank: usize,
+    pub roster: Rc<Roster>,
+    pub collectives: Collectives,
 }
 
-impl World {
-    fn new(job: Job, engine: Engine, config: Config) -> Self {
-        let shared =
-            Shared { job, config, tickets: Cell::new(0), collective_failure: OnceCell::new() };
-        Self { endpoint: Endpoint::new(engine), shared: Rc::new(shared) }
+impl Group {
+    pub(crate) fn of_job(endpoint: Endpoint, job: &Job) -> Self {
+        let roster = Rc::new(Roster::new((0..job.size).collect()));
+        let collectives = Collectives::of_job(&job.nodes, &roster.peers);
+        Self { endpoint, state: Rc::new(State { id: 0, rank: job.rank, roster, collectives }) }
     }
 
-    /// This process's rank, from 0.
+    fn child(&self, id: GroupId, roster: Rc<Roster>) -> Result<Self> {
+        let rank = roster.rank_of(self.world_ranks()[self.rank()]).expect("we are a member");
+        let collectives = self.state.collectives.for_child(&roster.peers);
+        let endpoint = self.endpoint.for_group(id, roster.clone())?;
+        Ok(Self { endpoint, state: Rc::new(State { id, rank, roster, collectives }) })
+    }
+
+    /// This process's rank in the group, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.shared.job.rank
+        self.state.rank
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.shared.job.size
+        self.state.roster.peers.len()
+    }
+
+    /// What rank each member has in the world.
+    #[inline]
+    pub fn world_ranks(&self) -> &[usize] {
+        &self.state.roster.peers
     }
 
     /// The channel to a rank, which may be this one. It costs nothing until it is used.
     #[inline]
     pub fn channel(&self, rank: usize) -> Result<Channel> {
         self.endpoint.check_not_forked()?;
-        if rank >= self.size() {
-            let last = self.size() - 1;
-            return Err(Error::InvalidArgument(format!(
-                "there is no rank {rank}: the job has 0 to {last}"
-            )));
-        }
-        Ok(Channel(self.receiver(POINT_TO_POINT, rank)))
+        Ok(Channel(Receiver { rank, ..self.receiver(self.peer(rank)?) }))
     }
 
-    /// Receives from whichever rank sends first.
+    /// Receives from whichever rank of the group sends first.
     ///
     /// Each rank that dies makes one such receive fail, with [`Error::Closed`] or
-    /// [`Error::PeerLost`]; later ones go on with the rest. Ranks that close are passed over, until none is left.
+    /// [`Error::PeerLost`]; later ones go on with the rest. Ranks that close are passed over, until
+    /// none is left.
     #[inline]
     pub fn any(&self) -> Receiver {
-        self.receiver(POINT_TO_POINT, ANY_SOURCE)
+        self.receiver(ANY_SOURCE)
     }
 
     #[inline]
-    pub(crate) fn receiver(&self, context: u32, source: usize) -> Receiver {
-        Receiver::new(self.endpoint.clone(), context, source)
+    fn receiver(&self, source: usize) -> Receiver {
+        Receiver::new(self.endpoint.clone(), point_to_point(self.state.id), source)
     }
 
-    /// A channel whose messages no receive of the program can match.
     #[inline]
-    pub(crate) fn collective_channel(&self, rank: usize) -> Channel {
-        Channel(self.receiver(COLLECTIVE, rank))
-    }
-
-    pub(crate) fn collective_failure(&self) -> &OnceCell<Error> {
-        &self.shared.collective_failure
+    pub(crate) fn peer(&self, rank: usize) -> Result<usize> {
+        #[cold]
+        fn no_such_rank(rank: usize, group: &Group) -> Error {
+            let (whole, last) =
+                (if group.state.id == 0 { "job" } else { "group" }, group.size() - 1);
+            Error::InvalidArgument(format!("there is no rank {rank}: the {whole} has 0 to {last}"))
+        }
+        self.world_ranks().get(rank).copied().ok_or_else(|| no_such_rank(rank, self))
     }
 
     /// A zeroed buffer of `len` elements that peers can reach.
@@ -158,52 +126,49 @@ impl World {
         Scope::run(&self.endpoint, body)
     }
 
-    /// A ticket from which another thread can open a world of its own.
-    ///
-    /// All ranks call this together, as they do a barrier. Their tickets lead to one new world.
-    pub fn ticket(&self) -> Result<WorldTicket> {
-        let Shared { job, config, tickets, .. } = &*self.shared;
-        self.endpoint.check_not_forked()?;
-        let name = format!("{}/{}", job.name, tickets.replace(tickets.get() + 1));
-        let open = |secret| Network::open(config, Some(secret), |own| self.allgather(own));
-        let network = job.secret.clone().map(open).transpose()?;
-        Ok(WorldTicket { job: Job { name, ..job.clone() }, network, config: config.clone() })
+    /// A group of the same ranks, as a library wants for its own messages. All ranks call this.
+    pub fn duplicate(&self) -> Result<Self> {
+        self.child(self.agree_on_id(None)?, self.state.roster.clone())
     }
 
-    /// Closes the endpoint now, for all its handles, rather than when the last is dropped.
-    ///
-    /// An error means that a send was still under way, and could not be delivered.
-    pub fn close(self) -> Result<()> {
-        self.endpoint.engine()?.close()
+    /// The group of the ranks that pass the same `color`, in the order of their `key`, and then of
+    /// their rank. All ranks call this.
+    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
+        let mut choices = vec![[0; 2]; self.size()];
+        self.allgather(&[color, key], &mut choices)?;
+        let mut ranks: Vec<_> =
+            (0..self.size()).filter(|&rank| choices[rank][0] == color).collect();
+        ranks.sort_by_key(|&rank| choices[rank][1]);
+        let peers = ranks.into_iter().map(|rank| self.world_ranks()[rank]).collect();
+        self.child(self.agree_on_id(None)?, Rc::new(Roster::new(peers)))
+    }
+
+    /// As [`Self::split`], into the ranks that share memory.
+    pub fn split_by_node(&self, key: usize) -> Result<Self> {
+        self.split(self.state.collectives.node_of(self.world_ranks()[self.rank()]), key)
+    }
+
+    /// The group of these ranks, in this order. Only they call this, all with the same list.
+    pub fn subgroup(&self, ranks: &[usize]) -> Result<Self> {
+        let peers = ranks.iter().map(|&rank| self.peer(rank)).collect::<Result<_>>()?;
+        let mut is_listed = vec![false; self.size()];
+        let refuse = |reason| Err(Error::InvalidArgument(reason));
+        if let Some(rank) = ranks.iter().find(|&&r| std::mem::replace(&mut is_listed[r], true)) {
+            return refuse(format!("rank {rank} is listed twice"));
+        }
+        let Some(rank) = ranks.iter().position(|&rank| rank == self.rank()) else {
+            return refuse(format!(
+                "only the listed ranks call subgroup, and {} is not one",
+                self.rank()
+            ));
+        };
+        let roster = Rc::new(Roster::new(peers));
+        self.child(self.agree_on_id(Some((&roster.peers, rank)))?, roster)
     }
 }
 
-impl fmt::Debug for World {
+impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("World").field("rank", &self.rank()).field("size", &self.size()).finish()
-    }
-}
-
-/// Lets another thread communicate, since a [`World`] cannot leave its own.
-///
-/// ```
-/// let world = nearwire::init()?;
-/// let ticket = world.ticket()?;
-/// std::thread::spawn(move || ticket.open()?.barrier()).join().unwrap()?;
-/// # Ok::<(), nearwire::Error>(())
-/// ```
-#[must_use = "the other ranks wait until this ticket is opened"]
-pub struct WorldTicket {
-    job: Job,
-    network: Option<Network>,
-    config: Config,
-}
-
-impl WorldTicket {
-    /// Returns once every rank has opened its ticket, or fails after `NEARWIRE_START_TIMEOUT`.
-    pub fn open(self) -> Result<World> {
-        let engine =
-            job::rejoin(&self.job, self.network, &self.config, self.config.start_timeout.into())?;
-        Ok(World::new(self.job, engine, self.config))
+        f.debug_struct("Group").field("rank", &self.rank()).field("size", &self.size()).finish()
     }
 }

@@ -25,9 +25,11 @@
 //! |---|---|
 //! | send and receive any memory | [`Channel::send`], [`Receiver::recv_into`] |
 //! | copy nothing | [`Channel::loan`], [`Receiver::recv`] |
-//! | copy a large buffer once | [`World::alloc`] |
-//! | overlap with computing | [`World::scope`], [`Channel::isend`], [`wait_any`] |
-//! | receive from anyone | [`World::any`], [`ANY_TAG`] |
+//! | copy a large buffer once | [`Group::alloc`] |
+//! | overlap with computing | [`Group::scope`], [`Channel::isend`], [`wait_any`] |
+//! | receive from anyone | [`Group::any`], [`ANY_TAG`] |
+//! | combine or spread data over all ranks | [`Group::allreduce`], [`Group::broadcast`] and their kin |
+//! | work among some of the ranks | [`Group::split`], [`Group::subgroup`] |
 //! | communicate from several threads | [`World::ticket`], [`Listener::accept_ticket`] |
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
@@ -44,12 +46,14 @@ mod error;
 mod group;
 mod listener;
 mod message;
+mod operator;
 mod payload;
 #[allow(unsafe_code, reason = "the form that bindings use")]
 pub mod raw;
 mod receiver;
 mod request;
 mod scope;
+mod world;
 
 mod bootstrap;
 mod bytes;
@@ -72,14 +76,16 @@ pub use config::{Config, SETTINGS, Setting, parse_size};
 pub use deadline::Deadline;
 pub use diagnosis::{Diagnosis, Port};
 pub use error::{Error, Failed, Peer, Result};
-pub use group::{World, WorldTicket, init};
+pub use group::Group;
 pub use listener::{ChannelTicket, Listener, connect, connect_deadline, listen};
 pub use message::{ANY_TAG, Message, Status, Tag};
+pub use operator::*;
 pub use payload::{Payload, PayloadMut};
 pub use receiver::Receiver;
 pub use request::{Request, wait_any, wait_any_deadline};
 pub use scope::Scope;
 pub use transport::{Counters, Traffic, Transport};
+pub use world::{World, WorldTicket, init};
 
 /// Has `cargo test` run the manual's examples.
 #[cfg(doctest)]

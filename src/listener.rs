@@ -127,7 +127,7 @@ impl Listener {
         door.next_guest(&mut *self.endpoint.engine()?, deadline)
     }
 
-    /// Receives from whichever accepted channel sends first, as [`World::any`](crate::World::any).
+    /// Receives from whichever accepted channel sends first, as [`Group::any`](crate::Group::any).
     pub fn any(&self) -> Receiver {
         Receiver::new(self.endpoint.clone(), 0, ANY_SOURCE)
     }

@@ -21,7 +21,7 @@ pub const ANY_TAG: Tag = Tag::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
-    /// The sender's rank, or its connection's number. For a send, the receiver's.
+    /// The sender's rank in the group, or its connection's number. For a send, the receiver's.
     pub source: usize,
     /// The tag that it was sent with.
     pub tag: Tag,
@@ -72,7 +72,7 @@ pub struct Message<T> {
 
 impl<T> Message<T> {
     #[inline]
-    pub(crate) fn new((status, payload): (Status, Payload)) -> Self {
+    pub(crate) fn new(status: Status, payload: Payload) -> Self {
         Self { payload, status, element: PhantomData }
     }
 

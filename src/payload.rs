@@ -14,17 +14,22 @@ mod kind {
 /// A [`Pod`] value, a slice of them, or an owner of such a slice: a `Vec`, a `Box`, a
 /// [`Buffer`](crate::Buffer) or a [`Message`](crate::Message). `Kind` is always inferred.
 pub trait Payload<Kind> {
+    /// What an [`Operator`](crate::Operator) combines: the value, or an item of the slice.
+    type Element: Pod;
+
     /// The bytes to send.
     fn payload(&self) -> &[u8];
 }
 
 /// A [`Payload`] that can be received into.
-pub trait PayloadMut<Kind> {
+pub trait PayloadMut<Kind>: Payload<Kind> {
     /// The bytes to overwrite.
     fn payload_mut(&mut self) -> &mut [u8];
 }
 
 impl<T: Pod> Payload<kind::Value> for T {
+    type Element = T;
+
     #[inline]
     fn payload(&self) -> &[u8] {
         bytemuck::bytes_of(self)
@@ -39,6 +44,8 @@ impl<T: Pod> PayloadMut<kind::Value> for T {
 }
 
 impl<T: Pod> Payload<kind::Slice> for [T] {
+    type Element = T;
+
     #[inline]
     fn payload(&self) -> &[u8] {
         bytemuck::cast_slice(self)
@@ -53,6 +60,8 @@ impl<T: Pod> PayloadMut<kind::Slice> for [T] {
 }
 
 impl<T: Pod, O: Deref<Target = [T]>> Payload<kind::Owner> for O {
+    type Element = T;
+
     #[inline]
     fn payload(&self) -> &[u8] {
         bytemuck::cast_slice(self)

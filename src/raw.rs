@@ -41,3 +41,8 @@ pub unsafe fn irecv(
     let (region, held) = unsafe { Region::from_raw(bytes, true) };
     source.start_receive(tag, target, None, || (region, Kept::Borrowed(held)))
 }
+
+/// Whether the request has met its match. Until then, cancelling it leaves its buffer untouched.
+pub fn is_matched<B>(request: &Request<B>) -> bool {
+    request.is_matched()
+}

@@ -14,7 +14,7 @@ use crate::transport::shm::Lane;
 use crate::{Buffer, Deadline, Error, Message, PayloadMut, Request, Result, Scope, Status, Tag};
 
 /// Receives from one peer, as part of a [`Channel`](crate::Channel), or from any, as given by
-/// [`World::any`](crate::World::any) and [`Listener::any`](crate::Listener::any).
+/// [`Group::any`](crate::Group::any) and [`Listener::any`](crate::Listener::any).
 ///
 /// Every call takes the oldest message with the given tag, or with any for
 /// [`ANY_TAG`](crate::ANY_TAG). One that fails leaves its message for the next.
@@ -23,14 +23,16 @@ pub struct Receiver {
     pub(crate) endpoint: Endpoint,
     pub(crate) lane: Rc<Lane>,
     pub(crate) context: u32,
+    /// The peer as the engine numbers it, and as the program does.
     pub(crate) source: usize,
+    pub(crate) rank: usize,
 }
 
 impl Receiver {
     #[inline]
     pub(crate) fn new(endpoint: Endpoint, context: u32, source: usize) -> Self {
         let lane = endpoint.engine_even_if_forked().links.lane(source);
-        Self { endpoint, lane, context, source }
+        Self { endpoint, lane, context, source, rank: source }
     }
 
     #[inline(always)]
@@ -38,7 +40,7 @@ impl Receiver {
         // No message is sent with `ANY_TAG`, so that finds none here.
         let label = Label { context: self.context, tag };
         let is_received = !self.endpoint.has_forked() && self.lane.receive(label, buffer);
-        is_received.then_some(Status { source: self.source, tag, len: buffer.len() })
+        is_received.then_some(Status { source: self.rank, tag, len: buffer.len() })
     }
 
     #[inline]
@@ -92,7 +94,8 @@ impl Receiver {
 
     #[inline(never)]
     fn receive_into(&self, tag: Tag, buffer: &mut [u8], deadline: Deadline) -> Result<Status> {
-        self.endpoint.engine()?.receive_into(self.pattern(tag), buffer, deadline)
+        let status = self.endpoint.engine()?.receive_into(self.pattern(tag), buffer, deadline)?;
+        Ok(self.endpoint.localize(status))
     }
 
     /// As [`Self::recv_into`], or `None` with the buffer untouched if no message is complete yet.
@@ -119,10 +122,9 @@ impl Receiver {
         deadline: impl Into<Deadline>,
     ) -> Result<Message<T>> {
         let (element, deadline) = (element_size::<T>()?, deadline.into());
-        self.endpoint
-            .engine()?
-            .receive_in_place(self.pattern(tag), element, deadline)
-            .map(Message::new)
+        let (status, payload) =
+            self.endpoint.engine()?.receive_in_place(self.pattern(tag), element, deadline)?;
+        Ok(Message::new(self.endpoint.localize(status), payload))
     }
 
     /// As [`Self::recv`], or `None` if no message is complete yet.
@@ -138,7 +140,8 @@ impl Receiver {
     /// As [`Self::probe`], or [`Error::Timeout`].
     pub fn probe_deadline(&self, tag: Tag, deadline: impl Into<Deadline>) -> Result<Status> {
         let deadline = deadline.into();
-        self.endpoint.engine()?.probe(self.pattern(tag), deadline)
+        let status = self.endpoint.engine()?.probe(self.pattern(tag), deadline)?;
+        Ok(self.endpoint.localize(status))
     }
 
     /// As [`Self::probe`], or `None` if there is no message yet.
@@ -156,12 +159,12 @@ impl Receiver {
         })
     }
 
-    /// As [`World::scope`](crate::World::scope), for this handle's endpoint.
+    /// As [`Group::scope`](crate::Group::scope), for this handle's endpoint.
     pub fn scope<'env, R>(&self, body: impl FnOnce(&Scope<'_, 'env>) -> Result<R>) -> Result<R> {
         Scope::run(&self.endpoint, body)
     }
 
-    /// As [`World::alloc`](crate::World::alloc), for this handle's endpoint.
+    /// As [`Group::alloc`](crate::Group::alloc), for this handle's endpoint.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         Buffer::zeroed(&self.endpoint, len)
     }
@@ -177,7 +180,7 @@ pub(crate) fn unless_timeout<T>(result: Result<T>) -> Result<Option<T>> {
 
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let source = (self.source != ANY_SOURCE).then_some(self.source);
+        let source = (self.source != ANY_SOURCE).then_some(self.rank);
         f.debug_struct("Receiver").field("source", &source).finish()
     }
 }

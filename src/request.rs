@@ -52,13 +52,13 @@ impl Channel {
         scope: Option<ScopeId>,
         lend: impl FnOnce() -> (Region, Kept<B>),
     ) -> Result<Request<B>> {
-        let (peer, label) = (self.peer(), self.label(tag)?);
+        let (peer, label) = (self.source, self.label(tag)?);
         self.endpoint.check_not_forked()?;
         let (region, kept) = lend();
         let len = region.len();
         if mode != Mode::Synchronous && self.send_eagerly(label, region.get(0..len)) {
             return Ok(Request(State::Done(
-                Status::sent(peer, label, len),
+                Status::sent(self.rank, label, len),
                 kept.release(region.end()),
             )));
         }
@@ -80,9 +80,9 @@ impl Receiver {
         let ((mut region, kept), pattern) = (lend(), self.pattern(tag));
         let (len, mut engine) = (region.len(), self.endpoint.engine_even_if_forked());
         let buffer = region.get_mut(0..len);
-        if let Some(status) =
-            self.receive_by_lane(tag, buffer).or_else(|| engine.copy_now(pattern, buffer))
-        {
+        if let Some(status) = self.receive_by_lane(tag, buffer).or_else(|| {
+            engine.copy_now(pattern, buffer).map(|status| self.endpoint.localize(status))
+        }) {
             return Ok(Request(State::Done(status, kept.release(region.end()))));
         }
         let id = engine.start_receive(pattern, Some(region), target, Deadline::Never, scope);
@@ -128,10 +128,12 @@ impl<B> Request<B> {
 
     /// Makes progress, and says whether [`Self::wait`] would return at once.
     pub fn test(&self) -> bool {
-        !matches!(
-            wait_any_deadline(std::slice::from_ref(self), Deadline::Now),
-            Err(Error::Timeout { .. })
-        )
+        !matches!(wait_any_deadline([self], Deadline::Now), Err(Error::Timeout { .. }))
+    }
+
+    pub(crate) fn is_matched(&self) -> bool {
+        let State::Started(endpoint, id, _) = &self.0 else { return true };
+        endpoint.engine_even_if_forked().is_matched(*id)
     }
 
     #[inline]
@@ -151,7 +153,7 @@ impl<B> Request<B> {
         let (result, ended) = finish(&mut engine, id);
         let buffer = kept.release(ended.expect("a finished request has let go of its buffer"));
         match result {
-            Ok(status) => Ok((status, buffer)),
+            Ok(status) => Ok((endpoint.localize(status), buffer)),
             Err(error) => Err(Failed { error, buffer }),
         }
     }
@@ -186,17 +188,20 @@ impl<B> fmt::Debug for Request<B> {
 /// assert_eq!(requests.swap_remove(first).wait()?.1, 20);
 /// # Ok::<(), nearwire::Error>(())
 /// ```
-pub fn wait_any<B>(requests: &[Request<B>]) -> Result<usize> {
+pub fn wait_any<'a, B: 'a>(
+    requests: impl IntoIterator<Item = &'a Request<B>, IntoIter: Clone>,
+) -> Result<usize> {
     wait_any_deadline(requests, Deadline::Never)
 }
 
 /// As [`wait_any`], or [`Error::Timeout`] with every request still under way.
-pub fn wait_any_deadline<B>(
-    requests: &[Request<B>],
+pub fn wait_any_deadline<'a, B: 'a>(
+    requests: impl IntoIterator<Item = &'a Request<B>, IntoIter: Clone>,
     deadline: impl Into<Deadline>,
 ) -> Result<usize> {
     let (deadline, mut shared) = (deadline.into(), None::<&Endpoint>);
-    for (position, request) in requests.iter().enumerate() {
+    let requests = requests.into_iter();
+    for (position, request) in requests.clone().enumerate() {
         let State::Started(endpoint, id, _) = &request.0 else { return Ok(position) };
         shared.get_or_insert(endpoint).check_same(endpoint)?;
         if endpoint.engine()?.is_done(*id) {
@@ -204,7 +209,7 @@ pub fn wait_any_deadline<B>(
         }
     }
     let none = || Error::InvalidArgument("wait_any needs at least one request".into());
-    let ids = requests.iter().filter_map(|request| match request.0 {
+    let ids = requests.filter_map(|request| match request.0 {
         State::Started(_, id, _) => Some(id),
         _ => None,
     });

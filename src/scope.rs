@@ -6,7 +6,7 @@ use crate::request::Kept;
 use crate::sys::region::Lease;
 use crate::{Channel, Error, Payload, PayloadMut, Receiver, Request, Result, Tag};
 
-/// Starts requests that are all finished by the end of [`World::scope`](crate::World::scope).
+/// Starts requests that are all finished by the end of [`Group::scope`](crate::Group::scope).
 ///
 /// There is no need to keep a request, unless you want its status or its buffer sooner.
 pub struct Scope<'scope, 'env> {

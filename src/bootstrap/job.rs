@@ -32,6 +32,8 @@ pub struct Job {
     pub size: usize,
     /// The ranks that share memory with this one, itself among them.
     pub local: Vec<usize>,
+    /// As [`Network::nodes`]. Empty if there are no others.
+    pub nodes: Vec<usize>,
     /// Set if there are others.
     pub secret: Option<Secret>,
 }
@@ -47,7 +49,14 @@ impl Job {
                 "there is no rank {rank} in a job of {size}"
             )));
         }
-        Ok(Self { name: String::new(), rank, size, local: vec![rank], secret: None })
+        Ok(Self {
+            name: String::new(),
+            rank,
+            size,
+            local: vec![rank],
+            nodes: Vec::new(),
+            secret: None,
+        })
     }
 }
 
@@ -131,9 +140,10 @@ fn join(
         exchange.allgather(&own, all.as_flattened_mut()).map(|()| all)
     };
     let network = (cards.len() < job.size)
-        .then(|| Network::open(config, job.secret.clone(), allgather))
+        .then(|| Network::open(config, job.secret.clone(), job.local[0], allgather))
         .transpose()?;
     job.secret = network.as_ref().map(|network| network.secret.clone());
+    job.nodes = network.as_ref().map(Network::nodes).unwrap_or_default();
     exchange.finish()?;
     link(&job, shm, cards, network, config, deadline).map(|engine| (job, engine))
 }

@@ -21,6 +21,8 @@ pub type Record = [u8; 256];
 struct Contact {
     job: u64,
     secret: Option<[u8; 32]>,
+    /// The lowest rank that shares memory with this one.
+    node: usize,
     addresses: Vec<SocketAddr>,
 }
 
@@ -68,6 +70,7 @@ impl Network {
     pub fn open(
         config: &Config,
         secret: Option<Secret>,
+        node: usize,
         allgather: impl FnOnce(Record) -> Result<Vec<Record>>,
     ) -> Result<Self> {
         let listen = |(_, address)| {
@@ -82,6 +85,7 @@ impl Network {
         let own = Contact {
             job: random()?,
             secret: secret.is_none().then(random).transpose()?,
+            node,
             addresses: addresses.collect::<Result<_>>()?,
         };
         let mut record = [0; _];
@@ -93,6 +97,11 @@ impl Network {
             return Err(Error::Startup("the allgather did not give each rank's bytes".into()));
         };
         Ok(Self { listeners, contacts, secret })
+    }
+
+    /// For each rank, a number that it has in common with those that it shares memory with.
+    pub fn nodes(&self) -> Vec<usize> {
+        self.contacts.iter().map(|contact| contact.node).collect()
     }
 
     /// A network that can call the given ranks.

@@ -19,9 +19,10 @@
 //! | `outgoing`, `incoming` | the two sides of an offered message |
 //! | `requests` | results, scopes and cancelling |
 //! | `progress`, `pace` | the loop that moves everything, and how it waits |
-//! | `peers` | peers coming and going |
+//! | `peers`, `groups` | peers coming and going; sets of them |
 //! | `matching`, `queues` | the two queues |
 
+pub mod groups;
 mod incoming;
 mod matching;
 mod outgoing;
@@ -36,6 +37,7 @@ mod shortcut;
 
 use std::collections::VecDeque;
 
+use groups::Groups;
 use incoming::{Incoming, TransferKey};
 pub use matching::{ANY_SOURCE, Envelope};
 use matching::{Posted, Unmatched};
@@ -64,10 +66,7 @@ pub struct Engine {
     is_closed: bool,
 
     peers: Vec<PeerState>,
-    /// Peers, other than ourselves, that may still send.
-    open_peers: usize,
-    /// Peers that ended badly, and that no any-source receive has reported yet.
-    unreported: VecDeque<usize>,
+    groups: Groups,
     /// Peers with something waiting for room.
     backlog: Vec<usize>,
     /// Peers whose next frame we cannot take.
@@ -108,8 +107,7 @@ impl Engine {
             rank,
             is_closed: false,
             peers: Vec::new(),
-            open_peers: 0,
-            unreported: VecDeque::new(),
+            groups: Groups::default(),
             backlog: Vec::new(),
             stalled: Vec::new(),
             active: Vec::new(),

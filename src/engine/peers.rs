@@ -93,7 +93,7 @@ impl Engine {
             Some(old) => *old = state,
             None => self.peers.push(state),
         }
-        self.open_peers += usize::from(Some(peer) != self.rank);
+        self.groups.everyone.open += usize::from(Some(peer) != self.rank);
     }
 
     /// Connects to every remote rank, all of which do the same.
@@ -150,13 +150,15 @@ impl Engine {
         if self.peers[peer].end.is_some() {
             return;
         }
-        let is_expected = matches!(error, Error::Closed { clean: true, .. } | Error::ClosedHere);
         // The adapter must be done with every buffer first. A local peer's claims need its link.
         let is_local = self.links.is_local(peer);
         let is_flushed = matches!(self.links.is_flushed(peer), Ok(true));
         if !is_local && !self.links.disconnect(peer) {
-            let lost =
-                if is_expected { Error::PeerLost { peer: self.name(peer) } } else { error.clone() };
+            let lost = if error.is_orderly_end() {
+                Error::PeerLost { peer: self.name(peer) }
+            } else {
+                error.clone()
+            };
             self.peers[peer].lost_send.get_or_insert(lost);
         }
         self.settle_unflushed(peer, (!is_flushed).then(|| error.clone()));
@@ -179,14 +181,13 @@ impl Engine {
         if is_local {
             self.links.disconnect(peer);
         }
+        if Some(peer) != self.rank {
+            self.groups.lose(peer, &error);
+        }
         let state = &mut self.peers[peer];
         state.outbox.clear();
         (state.parked, state.stall, state.end) = (None, None, Some(error));
         self.stalled.retain(|&stalled| stalled != peer);
-        self.open_peers -= usize::from(Some(peer) != self.rank);
-        if !is_expected {
-            self.unreported.push_back(peer);
-        }
     }
 
     /// Waits for the sends to `peer`, or to all for [`ANY_SOURCE`], that are still under way.
@@ -233,7 +234,7 @@ impl Engine {
     fn shut_out(&mut self, peer: usize) -> Result<()> {
         self.end_peer(peer, Error::ClosedHere);
         self.peers[peer].end = Some(Error::ClosedHere);
-        self.unreported.retain(|&unreported| unreported != peer);
+        self.groups.everyone.unreported.retain(|&unreported| unreported != peer);
         for id in self.requests_where(|request| request.peer == peer) {
             self.cancel(id, Error::ClosedHere);
         }

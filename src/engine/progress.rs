@@ -3,13 +3,14 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use super::groups::NOTICES;
 use super::pace::{Lull, Rest};
 use super::receive::Body;
 use super::requests::State;
 use super::{Engine, Envelope};
 use crate::sys::{coarse_millis, copy};
 use crate::transport::shm::LIFE_CHECK_PERIOD;
-use crate::transport::{Fault, Frame, Front, Payload, TransferId};
+use crate::transport::{Fault, Frame, Front, Label, Payload, TransferId};
 use crate::{ANY_TAG, Deadline, Error, Result};
 
 /// A whole ring, so that one pass sees everything that was sent before it began.
@@ -202,6 +203,7 @@ impl Engine {
             Frame::Message(label) | Frame::Offer { label, .. } if label.tag == ANY_TAG => {
                 return Err(Fault::broken("a tag that cannot be sent"));
             }
+            Frame::Message(Label { context: NOTICES, tag }) => self.on_notice(tag, &payload)?,
             Frame::Message(label) => {
                 let order = self.take_order();
                 self.arrive(Envelope::new(peer, label), order, Body::Whole(payload));
@@ -233,6 +235,7 @@ impl Engine {
         match frame {
             Frame::Message(label) | Frame::Offer { label, .. }
                 if self.unmatched_bytes > limit
+                    && label.context != NOTICES
                     && !self.posted.wants(Envelope::new(peer, label))
                     && !self.awaits_data(peer) =>
             {

@@ -41,7 +41,7 @@ pub enum Target {
 }
 
 pub(super) struct Receive {
-    pattern: Envelope,
+    pub pattern: Envelope,
     order: u64,
     pub target: Target,
     /// Decides what may touch the buffer before the message is complete.
@@ -132,7 +132,7 @@ impl Engine {
                 Some(Ok(Status::of(envelope, engine.len_of(envelope, &arrival.body))))
             }
             None if look == Look::Quick => None,
-            None => engine.why_nothing_comes(pattern.source(), look).map(Err),
+            None => engine.why_nothing_comes(pattern, look).map(Err),
         });
         found.unwrap_or_else(|| Err(self.timeout(pattern.source())))
     }
@@ -159,15 +159,16 @@ impl Engine {
 
     /// An any-source receive that always finds a message must still hear of a death.
     #[inline(always)]
-    pub(super) fn is_review_due(&self, pattern: Envelope) -> bool {
+    pub(super) fn is_review_due(&mut self, pattern: Envelope) -> bool {
         pattern.source() == ANY_SOURCE
-            && (!self.unreported.is_empty() || coarse_millis() >= self.next_review)
+            && (!self.groups.audience(pattern.context).unreported.is_empty()
+                || coarse_millis() >= self.next_review)
     }
 
     /// The death that the receive must report, once the dead peer has no message left for it.
     #[cold]
     fn review(&mut self, pattern: Envelope) -> Option<Error> {
-        if self.unreported.is_empty() {
+        if self.groups.audience(pattern.context).unreported.is_empty() {
             self.next_review = coarse_millis() + LIFE_CHECK_PERIOD;
             self.links.shm.check_lives();
             self.progress();
@@ -175,7 +176,8 @@ impl Engine {
         let label = Label { context: pattern.context, tag: pattern.tag };
         let is_drained =
             |peer: &mut usize| self.unmatched.find(Envelope::new(*peer, label)).is_none();
-        self.unreported.pop_front_if(is_drained).and_then(|peer| self.peers[peer].end.clone())
+        let dead = self.groups.audience(pattern.context).unreported.pop_front_if(is_drained)?;
+        self.peers[dead].end.clone()
     }
 
     #[inline]

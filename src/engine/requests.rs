@@ -3,9 +3,8 @@
 use super::progress::Look;
 use super::receive::Receive;
 use super::send::Send;
-use super::{ANY_SOURCE, Engine, Envelope, Mode};
-use crate::sys::region::{Ended, Lease, Region};
-use crate::transport::Label;
+use super::{ANY_SOURCE, Engine, Envelope};
+use crate::sys::region::{Ended, Region};
 use crate::{Deadline, Error, Result, Status};
 
 slotmap::new_key_type! {
@@ -144,19 +143,34 @@ impl Engine {
         deadline: Deadline,
     ) -> Option<usize> {
         let mut seen = None;
-        self.wait(deadline, |engine, look| {
-            if look != Look::Quick {
-                // While a peer can end the wait, the program may yet match those that need itself.
-                let needs_peer = |id| match engine.requests[id].peer {
-                    ANY_SOURCE => engine.open_peers > 0,
-                    peer => Some(peer) != engine.rank,
-                };
-                let look = if ids.clone().any(needs_peer) { Look::Thorough } else { look };
-                ids.clone().any(|id| engine.cancel_if_hopeless(id, look));
+        self.wait(deadline, |engine, look| engine.first_done(ids.clone(), look, &mut seen))
+    }
+
+    /// One look of a wait for any of the requests. `seen` starts as `None`, and is kept for the next.
+    #[inline]
+    pub fn first_done(
+        &mut self,
+        mut ids: impl Iterator<Item = RequestId> + Clone,
+        look: Look,
+        seen: &mut Option<u64>,
+    ) -> Option<usize> {
+        if look != Look::Quick {
+            // While a peer can end the wait, the program may yet match those that need itself.
+            let look =
+                if ids.clone().any(|id| self.needs_peer(id)) { Look::Thorough } else { look };
+            ids.clone().any(|id| self.cancel_if_hopeless(id, look));
+        }
+        let is_news = seen.replace(self.completions) != Some(self.completions);
+        is_news.then(|| ids.position(|id| self.is_done(id))).flatten()
+    }
+
+    fn needs_peer(&mut self, id: RequestId) -> bool {
+        match &self.requests[id] {
+            Request { peer: ANY_SOURCE, state: State::Receive(receive), .. } => {
+                self.groups.audience(receive.pattern.context).open > 0
             }
-            let is_news = seen.replace(engine.completions) != Some(engine.completions);
-            is_news.then(|| ids.clone().position(|id| engine.is_done(id))).flatten()
-        })
+            request => Some(request.peer) != self.rank,
+        }
     }
 
     /// Waits for a request and collects it. At the deadline it is cancelled, with `Timeout`.
@@ -192,18 +206,19 @@ impl Engine {
     /// Cancels a request that waits for something that cannot happen.
     fn cancel_if_hopeless(&mut self, id: RequestId, look: Look) -> bool {
         let Some(request) = self.requests.get(id) else { return false };
-        let is_matched = self.is_matched(request);
         let trouble = match request.state {
             State::Done(_) | State::Confirming(_) => None,
-            State::Receive(_) if !is_matched => self.why_nothing_comes(request.peer, look),
+            State::Receive(Receive { pattern, .. }) if !self.is_matched(id) => {
+                self.why_nothing_comes(pattern, look)
+            }
             _ if look == Look::Stuck && Some(request.peer) == self.rank => Some(Error::Deadlock),
             _ => self.peers[request.peer].stall.clone(),
         };
         trouble.map(|reason| self.cancel(id, reason)).is_some()
     }
 
-    fn is_matched(&self, request: &Request) -> bool {
-        match &request.state {
+    pub fn is_matched(&self, id: RequestId) -> bool {
+        match &self.requests[id].state {
             State::Send(send) => send.is_matched,
             State::Receive(receive) => receive.is_matched(),
             State::Confirming(_) | State::Done(_) => true,
@@ -295,7 +310,7 @@ impl Engine {
     fn prune_scope(&mut self, scope: ScopeId, has_failed: bool, look: Look) {
         for id in self.members(scope) {
             match self.requests.get(id) {
-                Some(request) if has_failed && !self.is_matched(request) => {
+                Some(_) if has_failed && !self.is_matched(id) => {
                     self.cancel(id, Error::Cancelled);
                 }
                 _ => drop(self.cancel_if_hopeless(id, look)),
@@ -305,14 +320,6 @@ impl Engine {
 
     pub fn disown_scope(&mut self, scope: ScopeId) {
         self.members(scope).into_iter().for_each(|id| self.disown(id));
-    }
-
-    /// Sends a small message without waiting, whatever becomes of it.
-    pub fn send_and_forget(&mut self, peer: usize, label: Label, bytes: &[u8]) {
-        Lease::run(|lease| {
-            let id = self.start_send(peer, label, lease.read(bytes), Mode::Nonblocking, None);
-            self.release(id);
-        });
     }
 
     /// A send and a receive at once. If either fails, the other is cancelled.
@@ -348,9 +355,10 @@ impl Engine {
         }
     }
 
-    /// Why no message can come from `source`, if that is so.
-    pub(super) fn why_nothing_comes(&mut self, source: usize, look: Look) -> Option<Error> {
+    /// Why no message can come from the pattern's source, if that is so.
+    pub(super) fn why_nothing_comes(&mut self, pattern: Envelope, look: Look) -> Option<Error> {
         let only_ourselves = (look == Look::Stuck).then_some(Error::Deadlock);
+        let source = pattern.source();
         if self.is_closed {
             return Some(Error::ClosedHere);
         }
@@ -358,17 +366,21 @@ impl Engine {
             let trouble = self.end_of(source).or(self.peers[source].stall.clone());
             return trouble.or(only_ourselves.filter(|_| Some(source) == self.rank));
         }
-        self.links.net.iter_mut().for_each(|net| net.reach_anyone());
-        if let Some(peer) = self.unreported.pop_front() {
+        let audience = self.groups.audience(pattern.context);
+        if let Some(net) = &mut self.links.net {
+            net.reach_anyone(audience.roster.as_ref().map(|roster| &roster.peers[..]));
+        }
+        if let Some(peer) = audience.unreported.pop_front() {
             return self.peers[peer].end.clone();
         }
-        if let Some(&peer) = self.stalled.first() {
+        if let Some(&peer) = self.stalled.iter().find(|&&peer| audience.includes(peer)) {
             return self.peers[peer].stall.clone();
         }
-        if self.open_peers > 0 || !self.backlog.is_empty() {
+        if audience.open > 0 || self.backlog.iter().any(|&peer| audience.includes(peer)) {
             return None;
         }
-        let mut held = self.peers.iter().filter(|peer| peer.is_held);
-        held.find_map(|peer| peer.end.clone()).or(only_ourselves)
+        let peers = self.peers.iter().enumerate();
+        let mut held = peers.filter(|(peer, state)| state.is_held && audience.includes(*peer));
+        held.find_map(|(_, state)| state.end.clone()).or(only_ourselves)
     }
 }

@@ -84,7 +84,7 @@ impl Engine {
 
     /// For a blocking receive.
     #[inline(always)]
-    pub(super) fn copy_soon(
+    pub fn copy_soon(
         &mut self,
         pattern: Envelope,
         buffer: &mut [u8],

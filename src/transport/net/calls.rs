@@ -45,13 +45,22 @@ impl Net {
         }
     }
 
-    /// Calls someone if nobody is connected, so that a wait for anyone ends when all have gone.
-    pub fn reach_anyone(&mut self) {
-        if self.sessions == 0 && self.dialing.is_empty() {
-            let peer =
-                self.links.iter().position(|link| matches!(link.state, State::Unconnected(_)));
-            peer.inspect(|&peer| self.reach(peer));
+    /// Calls one of the peers, or of all, if none of them is connected. A wait for any of them then
+    /// ends when all have gone.
+    pub fn reach_anyone(&mut self, among: Option<&[usize]>) {
+        if among.is_none() && (self.sessions > 0 || !self.dialing.is_empty()) {
+            return;
         }
+        let mut unconnected = None;
+        for index in 0..among.map_or(self.links.len(), <[_]>::len) {
+            let peer = among.map_or(index, |peers| peers[index]);
+            match self.links.get(peer).map(|link| &link.state) {
+                Some(State::Connected(_) | State::Dialing(_)) => return,
+                Some(State::Unconnected(_)) => unconnected = unconnected.or(Some(peer)),
+                _ => {}
+            }
+        }
+        unconnected.inspect(|&peer| self.reach(peer));
     }
 
     /// True until the first call to or from the peer is over.

@@ -105,6 +105,13 @@ impl Job {
         }
     }
 
+    /// For a test that gains nothing from the guests.
+    pub fn run_unless_guest(self, body: impl FnOnce(World) -> Result<()>) {
+        if guest().is_none() {
+            self.run(body);
+        }
+    }
+
     /// Returns what the ranks wrote to stderr.
     pub fn run(self, body: impl FnOnce(World) -> Result<()>) -> String {
         self.run_before_init(|_| body(nearwire::init()?))

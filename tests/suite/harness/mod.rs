@@ -34,6 +34,18 @@ pub fn meet(world: &World, event: &str) {
     (0..world.size()).for_each(|rank| await_event(&format!("{event} at {rank}")));
 }
 
+/// A second job of the same ranks, in which only those with the same number in `nodes` share memory.
+///
+/// The first allgather names the socket at which local ranks meet, so each node gets its own name.
+pub fn on_nodes(outer: &World, nodes: &[u8]) -> Result<World> {
+    let transports = if carrier() == Carrier::Simulated { "shm,verbs" } else { "shm,tcp" };
+    let mut disguise = Some(nodes[outer.rank()] ^ nodes[0]);
+    let config = nearwire::Config::from_env()?.set("transports", transports)?;
+    config.init_with(outer.rank(), outer.size(), |own, all| {
+        outer.allgather(own, all).map(|()| all[0] ^= disguise.take().unwrap_or(0))
+    })
+}
+
 /// In a job of two: whether this is rank 0, and the channel to the other.
 pub fn pair(world: &World) -> (bool, Channel) {
     (world.rank() == 0, world.channel(1 - world.rank()).unwrap())
