@@ -1,7 +1,24 @@
-.PHONY: test test-rdma loom bench
+.PHONY: build install headers test test-interop test-rdma loom bench
+
+export PREFIX = /usr/local
+export DESTDIR
+
+build:
+	cargo build --locked --release --package nearwire --package nearwire-c --package nearwire-mpi
+
+install: build
+	packaging/install
+
+headers:
+	cargo run --locked --package nearwire-headers
 
 test: loom
 	cargo test --locked --package nearwire --package nearwire-simulated-verbs
+	cargo test --locked --package nearwire-headers --package nearwire-binding-tests
+
+# Needs c++, gfortran, cmake and pkg-config, and MPICH 5 under $MPICH_PREFIX.
+test-interop:
+	cargo test --locked --package nearwire-headers --package nearwire-binding-tests -- --ignored
 
 test-rdma:
 	scripts/test-rdma

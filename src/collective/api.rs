@@ -23,7 +23,7 @@ impl Group {
         })
     }
 
-    /// Gives every rank the root's `data`.
+    /// Gives every rank the root's `data`, which is only read.
     pub fn broadcast<K>(
         &self,
         root: usize,

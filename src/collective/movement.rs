@@ -37,7 +37,8 @@ impl Team<'_> {
         }
         let parts = Parts::dividing(data.len(), 1, self.size());
         self.descend(&tree, &mut data[parts.of_all(tree.ranks.clone())], &parts)?;
-        self.allgather(data, &parts)
+        // The root has every part, and its buffer is not written to.
+        self.circulate(data, &parts, Some(root))
     }
 
     /// Fills `subtree` from the parent, and passes on each child's share.
@@ -128,6 +129,11 @@ impl Team<'_> {
     /// Starts with this rank's part in its place. After round k, a rank has the parts of the 2^k from
     /// itself on. So there are log n rounds, and yet each byte comes only once, for any n.
     pub fn allgather(&self, all: &mut [u8], parts: &Parts) -> Result<()> {
+        self.circulate(all, parts, None)
+    }
+
+    /// As [`Self::allgather`], where the `sated` rank receives nothing.
+    fn circulate(&self, all: &mut [u8], parts: &Parts, sated: Option<usize>) -> Result<()> {
         for distance in self.doublings() {
             let count = distance.min(self.size() - distance);
             let (to, from) = (self.behind(distance), self.ahead(distance));
@@ -136,8 +142,10 @@ impl Team<'_> {
                 parts.around(from, count, self.size()),
             );
             let [a, b, c, d] = all.get_disjoint_mut([a, b, c, d]).expect("parts do not overlap");
-            self.step(Some((to, a)), Some((from, c)))?;
-            self.step((!b.is_empty()).then_some((to, b)), (!d.is_empty()).then_some((from, d)))?;
+            let (sends, receives) = (Some(to) != sated, Some(self.rank) != sated);
+            self.step(sends.then_some((to, a)), receives.then_some((from, c)))?;
+            let (sends, receives) = (sends && !b.is_empty(), receives && !d.is_empty());
+            self.step(sends.then_some((to, b)), receives.then_some((from, d)))?;
         }
         Ok(())
     }

@@ -15,8 +15,9 @@ use crate::transport::net::Secret;
 use crate::{Error, Result};
 
 const PREFIX: &str = "NEARWIRE_";
-/// These describe a job, and are not settings.
-const JOB_VARIABLES: [&str; 3] = ["NEARWIRE_RANK", "NEARWIRE_SIZE", "NEARWIRE_ROOT"];
+/// These describe a job or choose the compilers for MPI programs, and are not settings.
+const OTHER_VARIABLES: [&str; 5] =
+    ["NEARWIRE_RANK", "NEARWIRE_SIZE", "NEARWIRE_ROOT", "NEARWIRE_CC", "NEARWIRE_CXX"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum LargeCopy {
@@ -128,7 +129,7 @@ impl Config {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             if name.starts_with(PREFIX)
                 && !value.trim().is_empty()
-                && !JOB_VARIABLES.contains(&&*name)
+                && !OTHER_VARIABLES.contains(&&*name)
             {
                 match config.clone().set(&name, &value) {
                     Ok(changed) => config = changed,

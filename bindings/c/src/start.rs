@@ -1,0 +1,189 @@
+//! Settings, and the ways to start and end an endpoint.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+
+use nearwire::{Config, Listener, Result, World, WorldTicket};
+
+use crate::arguments::{create, deadline, given, index, invalid, text};
+use crate::channel::nw_channel;
+use crate::error::guard;
+use crate::group::nw_group;
+
+/// Settings. Where one is NULL, those of the environment apply.
+pub struct nw_config(Config);
+
+/// Lets another thread open a world of its own.
+pub struct nw_ticket(WorldTicket);
+
+/// Accepts connections.
+pub struct nw_listener(Listener);
+
+/// Fills `all` with the `len` bytes of every rank's `own`, by rank, and returns 0.
+pub type nw_allgather_fn = Option<
+    unsafe extern "C" fn(
+        own: *const c_void,
+        all: *mut c_void,
+        len: usize,
+        context: *mut c_void,
+    ) -> c_int,
+>;
+
+fn settings(config: Option<&nw_config>) -> Result<Config> {
+    config.map_or_else(Config::from_env, |config| Ok(config.0.clone()))
+}
+
+fn job(world: &nw_group) -> Result<&World> {
+    world.world.as_ref().ok_or_else(|| invalid("world", "is a group that was made from another"))
+}
+
+/// The settings of the environment.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_config_new(config: Option<&mut MaybeUninit<Option<Box<nw_config>>>>) -> c_int {
+    guard(|| create("config", config, || Ok(Box::new(nw_config(Config::from_env()?)))))
+}
+
+/// Changes a setting, such as "unmatched_limit" to "64 MiB".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_config_set(
+    config: Option<&mut nw_config>,
+    name: *const c_char,
+    value: *const c_char,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let (name, value) = unsafe { (text("name", name)?, text("value", value)?) };
+        let config = given("config", config)?;
+        config.0.clone().set(name, value).map(|changed| config.0 = changed)
+    })
+}
+
+/// Ends the handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_config_free(config: Option<&mut Option<Box<nw_config>>>) -> c_int {
+    guard(|| given("config", config).map(|config| *config = None))
+}
+
+/// Joins the job that this process was started in. With no launcher, it is rank 0 of 1.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_init(
+    config: Option<&nw_config>,
+    world: Option<&mut MaybeUninit<Option<Box<nw_group>>>>,
+) -> c_int {
+    guard(|| create("world", world, || settings(config)?.init().map(nw_group::of_world)))
+}
+
+/// Starts a job of ranks that already have a way to talk, as under MPI. Calls `allgather` a few times.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_init_with(
+    config: Option<&nw_config>,
+    rank: c_int,
+    size: c_int,
+    allgather: nw_allgather_fn,
+    context: *mut c_void,
+    world: Option<&mut MaybeUninit<Option<Box<nw_group>>>>,
+) -> c_int {
+    let start = || {
+        let allgather = given("allgather", allgather)?;
+        let call = |own: &[u8], all: &mut [u8]| {
+            // SAFETY: the caller's promise, and `all` has room for every rank's bytes.
+            match unsafe {
+                allgather(own.as_ptr().cast(), all.as_mut_ptr().cast(), own.len(), context)
+            } {
+                0 => Ok(()),
+                code => Err(format!("it returned {code}")),
+            }
+        };
+        settings(config)?.init_with(index("rank", rank)?, index("size", size)?, call)
+    };
+    guard(|| create("world", world, || start().map(nw_group::of_world)))
+}
+
+/// Closes the endpoint for all its handles, and ends this one. An error means that a send was not
+/// delivered. A rank that exits without this looks to the others like one that crashed.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_finalize(world: Option<&mut Option<Box<nw_group>>>) -> c_int {
+    guard(|| {
+        let handle = given("world", world)?;
+        let world = handle.as_deref().map(job).transpose()?.cloned();
+        *handle = None;
+        world.map_or(Ok(()), World::close)
+    })
+}
+
+/// A ticket for another thread. All ranks call this, and their tickets lead to one new world.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_ticket_new(
+    world: Option<&nw_group>,
+    ticket: Option<&mut MaybeUninit<Option<Box<nw_ticket>>>>,
+) -> c_int {
+    guard(|| {
+        create("ticket", ticket, || Ok(Box::new(nw_ticket(job(given("world", world)?)?.ticket()?))))
+    })
+}
+
+/// Ends the ticket, and returns once every rank has opened its own.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_ticket_open(
+    ticket: Option<&mut Option<Box<nw_ticket>>>,
+    world: Option<&mut MaybeUninit<Option<Box<nw_group>>>>,
+) -> c_int {
+    let open = || given("ticket", ticket.and_then(Option::take))?.0.open();
+    guard(|| create("world", world, || open().map(nw_group::of_world)))
+}
+
+/// Listens at "local:NAME", "unix:PATH" or "HOST:PORT".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_listen(
+    config: Option<&nw_config>,
+    address: *const c_char,
+    listener: Option<&mut MaybeUninit<Option<Box<nw_listener>>>>,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let listen = || settings(config)?.listen(unsafe { text("address", address) }?);
+    guard(|| create("listener", listener, || Ok(Box::new(nw_listener(listen()?)))))
+}
+
+/// Waits for a client. Its channel shares the listener's endpoint, and outlives the listener.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_accept(
+    listener: Option<&nw_listener>,
+    timeout: f64,
+    channel: Option<&mut MaybeUninit<Option<Box<nw_channel>>>>,
+) -> c_int {
+    let accept = || given("listener", listener)?.0.accept_deadline(deadline(timeout)?);
+    guard(|| create("channel", channel, || accept().map(nw_channel::of_connection)))
+}
+
+/// A channel that receives from whichever accepted client sends first.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_listener_any(
+    listener: Option<&nw_listener>,
+    channel: Option<&mut MaybeUninit<Option<Box<nw_channel>>>>,
+) -> c_int {
+    guard(|| {
+        create("channel", channel, || Ok(nw_channel::of_any(given("listener", listener)?.0.any())))
+    })
+}
+
+/// Stops listening, and ends the handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_listener_free(listener: Option<&mut Option<Box<nw_listener>>>) -> c_int {
+    guard(|| given("listener", listener).map(|listener| *listener = None))
+}
+
+/// Waits for a listener to appear at the address, and to accept.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_connect(
+    config: Option<&nw_config>,
+    address: *const c_char,
+    timeout: f64,
+    channel: Option<&mut MaybeUninit<Option<Box<nw_channel>>>>,
+) -> c_int {
+    let connect = || {
+        // SAFETY: the caller's promise.
+        let address = unsafe { text("address", address) }?;
+        settings(config)?.connect_deadline(address, deadline(timeout)?)
+    };
+    guard(|| create("channel", channel, || connect().map(nw_channel::of_connection)))
+}

@@ -1,0 +1,319 @@
+//! The wait and test families, and the other calls on requests.
+
+use nearwire::{Deadline, Error};
+
+use super::point_to_point::report;
+use super::prelude::*;
+use crate::transfer::{Request, Transfer};
+
+/// Waits for a request and ends it, or makes it inactive if it is persistent.
+#[inline(always)]
+fn complete(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
+    let (handle, requests) = (request.get()?, &library()?.requests);
+    if handle != MPI_REQUEST_NULL {
+        let mut found = requests.get_mut(handle)?;
+        let Request { comm, plan, transfer } = &mut *found;
+        if let Some(transfer) = transfer.take() {
+            let result = report(transfer.finish(), status).map_err(|failure| failure.on(comm));
+            if plan.is_none() {
+                drop(found);
+                requests.remove(handle)?;
+                request.set(MPI_REQUEST_NULL)?;
+            }
+            return result;
+        }
+    }
+    status.report(MPI_Status::EMPTY);
+    status.report_error(MPI_SUCCESS);
+    Ok(())
+}
+
+fn is_complete(handle: MPI_Request) -> Result<bool> {
+    Ok(handle == MPI_REQUEST_NULL
+        || library()?.requests.get(handle)?.transfer.as_ref().is_none_or(Transfer::test))
+}
+
+/// An array of requests, whose handles have all been found valid.
+#[derive(Clone, Copy)]
+struct Requests {
+    first: Out<MPI_Request>,
+    count: usize,
+}
+
+enum Ready {
+    NoneActive,
+    NoneYet,
+    At(usize),
+}
+
+impl Requests {
+    /// # Safety
+    /// Unless it is null, `first` must have `count` entries, for as long as the result is used.
+    #[inline(always)]
+    unsafe fn new(count: c_int, first: Out<MPI_Request>) -> Result<Self> {
+        let (requests, table) =
+            (Self { first, count: pointers::count(count)? }, &library()?.requests);
+        for entry in requests.entries() {
+            if entry.get()? != MPI_REQUEST_NULL {
+                table.get(entry.get()?)?;
+            }
+        }
+        Ok(requests)
+    }
+
+    #[inline(always)]
+    fn entries(self) -> impl Iterator<Item = Out<MPI_Request>> + Clone {
+        // SAFETY: the promise that `new` took.
+        unsafe { self.first.entries(0..self.count) }
+    }
+
+    /// The first from position `from` on that is active and complete.
+    fn ready(self, from: usize, deadline: Deadline) -> Result<Ready> {
+        library()?.requests.view(|table| {
+            // SAFETY: the promise that `new` took.
+            let entries = unsafe { self.first.entries(from..self.count) };
+            let transfer =
+                |entry: Out<MPI_Request>| table.get(entry.get().ok()?)?.transfer.as_ref();
+            let mut active =
+                entries.zip(from..).filter_map(|(entry, index)| Some((index, transfer(entry)?)));
+            let running = active.clone().map_while(|(_, transfer)| transfer.running());
+            // One that is over already ends that list, and is ready if none before it is.
+            let over = active.clone().find(|(_, transfer)| transfer.running().is_none());
+            let otherwise = |ready| over.map_or(ready, |(index, _)| Ready::At(index));
+            if running.clone().next().is_none() {
+                return Ok(otherwise(Ready::NoneActive));
+            }
+            match nearwire::wait_any_deadline(
+                running,
+                if over.is_some() { Deadline::Now } else { deadline },
+            ) {
+                Ok(position) => {
+                    Ok(active.nth(position).map_or(Ready::NoneYet, |(index, _)| Ready::At(index)))
+                }
+                Err(Error::Timeout { .. }) => Ok(otherwise(Ready::NoneYet)),
+                Err(error) => Err(error.into()),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn entry(self, index: usize) -> Out<MPI_Request> {
+        // SAFETY: the promise that `new` took.
+        unsafe { self.first.entries(index..self.count) }.next().expect("it is within the array")
+    }
+
+    /// Completes those at these positions. If one fails, each status tells how its own request went.
+    ///
+    /// # Safety
+    /// Unless it is null, `statuses` must have an entry for each position.
+    #[inline(always)]
+    unsafe fn complete_all(
+        self,
+        indices: impl Iterator<Item = usize>,
+        statuses: Out<MPI_Status>,
+    ) -> Result {
+        let mut first_failure = None;
+        // SAFETY: the caller's promise.
+        let statuses = unsafe { statuses.entries(0..self.count) };
+        for (done, (index, status)) in indices.zip(statuses.clone()).enumerate() {
+            if first_failure.is_some() {
+                // The rest may never complete now, and the handler must get its turn.
+                let result = is_complete(self.entry(index).get()?)?
+                    .then(|| complete(self.entry(index), status));
+                let class = |result: Result| {
+                    result.map_or_else(|failure| failure.class(), |()| MPI_SUCCESS)
+                };
+                status.report_error(result.map_or(MPI_ERR_PENDING, class));
+            } else if let Err(failure) = complete(self.entry(index), status) {
+                statuses.clone().take(done).for_each(|earlier| earlier.report_error(MPI_SUCCESS));
+                status.report_error(failure.class());
+                first_failure = Some(failure);
+            }
+        }
+        first_failure.map_or(Ok(()), |failure| Err(failure.in_status()))
+    }
+
+    fn complete_any(
+        self,
+        deadline: Deadline,
+        index: Out<c_int>,
+        status: Out<MPI_Status>,
+        flag: Option<Out<c_int>>,
+    ) -> Result {
+        index.set(MPI_UNDEFINED).and(flag.map_or(Ok(()), Out::check))?;
+        let ready = self.ready(0, deadline)?;
+        if let Some(flag) = flag {
+            flag.set(library()?.polled(!matches!(ready, Ready::NoneYet)))?;
+        }
+        match ready {
+            Ready::NoneYet => {}
+            Ready::NoneActive => status.report(MPI_Status::EMPTY),
+            Ready::At(position) => {
+                index.set(position as c_int).and(complete(self.entry(position), status))?
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// Unless they are null, `indices` and `statuses` must have an entry for each request.
+    unsafe fn complete_some(
+        self,
+        deadline: Deadline,
+        outcount: Out<c_int>,
+        indices: Out<c_int>,
+        statuses: Out<MPI_Status>,
+    ) -> Result {
+        outcount.check()?;
+        let (mut found, mut next) = (Vec::new(), self.ready(0, deadline)?);
+        if let Ready::NoneActive = next {
+            return outcount.set(MPI_UNDEFINED);
+        }
+        while let Ready::At(index) = next {
+            found.push(index);
+            next = self.ready(index + 1, Deadline::Now)?;
+        }
+        library()?.polled(!found.is_empty());
+        outcount.set(found.len() as c_int)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            indices.fill(found.iter().map(|&index| index as c_int))?;
+            self.complete_all(found.into_iter(), statuses)
+        }
+    }
+}
+
+#[apply(export)]
+fn MPI_Wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
+    complete(request, status)
+}
+
+#[apply(export)]
+fn MPI_Test(request: Out<MPI_Request>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
+    let is_complete = is_complete(request.get()?)?;
+    flag.set(library()?.polled(is_complete))?;
+    if is_complete { complete(request, status) } else { Ok(()) }
+}
+
+#[apply(export)]
+fn MPI_Waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe { Requests::new(count, requests)?.complete_all(0..count as usize, statuses) }
+}
+
+#[apply(export)]
+fn MPI_Testall(
+    count: c_int,
+    requests: Out<MPI_Request>,
+    flag: Out<c_int>,
+    statuses: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    let requests = unsafe { Requests::new(count, requests) }?;
+    let mut answers = requests.entries().map(|entry| is_complete(entry.get()?));
+    let are_complete = answers.find(|answer| !matches!(answer, Ok(true))).unwrap_or(Ok(true))?;
+    flag.set(library()?.polled(are_complete))?;
+    if are_complete {
+        // SAFETY: the caller's promise.
+        unsafe { requests.complete_all(0..requests.count, statuses) }
+    } else {
+        Ok(())
+    }
+}
+
+#[apply(export)]
+fn MPI_Waitany(
+    count: c_int,
+    requests: Out<MPI_Request>,
+    indx: Out<c_int>,
+    status: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe { Requests::new(count, requests) }?.complete_any(Deadline::Never, indx, status, None)
+}
+
+#[apply(export)]
+fn MPI_Testany(
+    count: c_int,
+    requests: Out<MPI_Request>,
+    indx: Out<c_int>,
+    flag: Out<c_int>,
+    status: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe { Requests::new(count, requests) }?.complete_any(Deadline::Now, indx, status, Some(flag))
+}
+
+#[apply(export)]
+fn MPI_Waitsome(
+    incount: c_int,
+    requests: Out<MPI_Request>,
+    outcount: Out<c_int>,
+    indices: Out<c_int>,
+    statuses: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Requests::new(incount, requests)?.complete_some(
+            Deadline::Never,
+            outcount,
+            indices,
+            statuses,
+        )
+    }
+}
+
+#[apply(export)]
+fn MPI_Testsome(
+    incount: c_int,
+    requests: Out<MPI_Request>,
+    outcount: Out<c_int>,
+    indices: Out<c_int>,
+    statuses: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Requests::new(incount, requests)?.complete_some(Deadline::Now, outcount, indices, statuses)
+    }
+}
+
+#[apply(export)]
+fn MPI_Request_get_status(
+    request: MPI_Request,
+    flag: Out<c_int>,
+    status: Out<MPI_Status>,
+) -> Result {
+    let (library, is_complete) = (library()?, is_complete(request)?);
+    if is_complete {
+        let found = library.requests.get_mut(request).ok().and_then(|mut request| {
+            request.transfer = request.transfer.take().map(Transfer::settle);
+            request.transfer.as_ref()?.status()
+        });
+        status.report(found.unwrap_or(MPI_Status::EMPTY));
+    }
+    flag.set(library.polled(is_complete))
+}
+
+#[apply(export)]
+fn MPI_Request_free(request: Out<MPI_Request>) -> Result {
+    let library = library()?;
+    library
+        .requests
+        .remove(request.get()?)?
+        .transfer
+        .into_iter()
+        .for_each(|transfer| library.adopt(transfer));
+    request.set(MPI_REQUEST_NULL)
+}
+
+#[apply(export)]
+fn MPI_Cancel(request: Out<MPI_Request>) -> Result {
+    let mut request = library()?.requests.get_mut(request.get()?)?;
+    request.transfer = request.transfer.take().map(Transfer::cancel);
+    Ok(())
+}
+
+#[apply(export)]
+fn MPI_Test_cancelled(status: In<MPI_Status>, flag: Out<c_int>) -> Result {
+    flag.set(status.get()?.is_cancelled)
+}

@@ -1,0 +1,259 @@
+//! Sends and receives: blocking, nonblocking and persistent.
+
+use nearwire::Error;
+
+use super::prelude::*;
+use crate::transfer::{Kind, Outcome, Plan, Request, Transfer, receive_tag, send_tag};
+
+/// Gives the program the outcome of a single transfer.
+#[inline(always)]
+pub fn report((found, result): Outcome, status: Out<MPI_Status>) -> Result {
+    status.report(found);
+    library()?.sweep_orphans(1);
+    result
+}
+
+#[inline(always)]
+fn send(comm: &Comm, plan: Plan) -> Result {
+    if plan.kind == Kind::Buffered {
+        return plan.start(comm).map(drop);
+    }
+    let tag = send_tag(plan.tag)?;
+    let Some(channel) = comm.destination(plan.rank)? else { return Ok(()) };
+    let bytes = plan.data.read()?;
+    Ok(if plan.kind == Kind::Send {
+        channel.send(tag, &*bytes)
+    } else {
+        channel.ssend(tag, &*bytes)
+    }?)
+}
+
+#[inline(always)]
+fn start(comm: Rc<Comm>, plan: Plan, request: Out<MPI_Request>) -> Result {
+    request.check()?;
+    let transfer = Some(plan.start(&comm)?);
+    request.set(library()?.requests.insert(Request { comm, plan: None, transfer }))
+}
+
+fn prepare(comm: Rc<Comm>, plan: Plan, request: Out<MPI_Request>) -> Result {
+    plan.check(&comm).and(request.check())?;
+    request.set(library()?.requests.insert(Request {
+        comm,
+        plan: Some(plan.into()),
+        transfer: None,
+    }))
+}
+
+/// The blocking, nonblocking and persistent forms of one mode of sending.
+macro_rules! sends {
+    ($kind:ident: $blocking:ident, $nonblocking:ident, $persistent:ident) => {
+        export! {
+            fn $blocking(buf: Source, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm) -> Result {
+                // SAFETY: the caller's promise.
+                send(&*comm_of(comm)?, unsafe { Plan::new(Kind::$kind, buf, count, datatype, dest, tag) }?)
+            }
+        }
+        export! {
+            fn $nonblocking(buf: Source, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: Out<MPI_Request>) -> Result {
+                // SAFETY: the caller's promise.
+                start(comm_of(comm)?, unsafe { Plan::new(Kind::$kind, buf, count, datatype, dest, tag) }?, request)
+            }
+        }
+        export! {
+            fn $persistent(buf: Source, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: Out<MPI_Request>) -> Result {
+                // SAFETY: the caller's promise.
+                prepare(comm_of(comm)?, unsafe { Plan::new(Kind::$kind, buf, count, datatype, dest, tag) }?, request)
+            }
+        }
+    };
+}
+
+sends!(Send: MPI_Send, MPI_Isend, MPI_Send_init);
+sends!(Send: MPI_Rsend, MPI_Irsend, MPI_Rsend_init);
+sends!(Synchronous: MPI_Ssend, MPI_Issend, MPI_Ssend_init);
+sends!(Buffered: MPI_Bsend, MPI_Ibsend, MPI_Bsend_init);
+
+/// Has `attempt` receive straight into the program's buffer, where it can. If that leaves a message
+/// that is too long, takes it the way that MPI demands.
+#[inline(always)]
+fn receive(
+    source: &nearwire::Receiver,
+    tag: nearwire::Tag,
+    data: &Data,
+    attempt: impl FnOnce(&mut [u8]) -> nearwire::Result<nearwire::Status>,
+) -> Result<Outcome> {
+    #[cold]
+    fn truncate(source: &nearwire::Receiver, tag: nearwire::Tag, data: &Data) -> Result<Outcome> {
+        Transfer::receive(source, tag, data).map(Transfer::finish)
+    }
+    match data.write_start(false, |buffer| attempt(buffer).map(|status| (status, status.len)))? {
+        Ok(status) => Ok((MPI_Status::of(status), Ok(()))),
+        Err(Error::TooLong { .. }) => truncate(source, tag, data),
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[inline(always)]
+fn receive_only(comm: &Comm, data: &Data, source: c_int, tag: nearwire::Tag) -> Result<Outcome> {
+    match comm.source(source)? {
+        Some(source) => receive(source, tag, data, |buffer| source.recv_into(tag, buffer)),
+        None => Ok((MPI_Status::FROM_NOBODY, Ok(()))),
+    }
+}
+
+#[apply(export)]
+fn MPI_Recv(
+    buf: Address,
+    count: c_int,
+    datatype: MPI_Datatype,
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    let comm = comm_of(comm)?;
+    // SAFETY: the caller's promise.
+    let data = unsafe { Data::new(buf, count, datatype) }?;
+    report(receive_only(&comm, &data, source, receive_tag(tag)?)?, status)
+}
+
+#[apply(export)]
+fn MPI_Irecv(
+    buf: Address,
+    count: c_int,
+    datatype: MPI_Datatype,
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: Out<MPI_Request>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    start(
+        comm_of(comm)?,
+        unsafe { Plan::new(Kind::Receive, buf, count, datatype, source, tag) }?,
+        request,
+    )
+}
+
+#[apply(export)]
+fn MPI_Recv_init(
+    buf: Address,
+    count: c_int,
+    datatype: MPI_Datatype,
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: Out<MPI_Request>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    prepare(
+        comm_of(comm)?,
+        unsafe { Plan::new(Kind::Receive, buf, count, datatype, source, tag) }?,
+        request,
+    )
+}
+
+#[inline(always)]
+fn exchange(comm: &Comm, outgoing: Plan, incoming: Plan) -> Result<Outcome> {
+    let (tag, source_tag) = (send_tag(outgoing.tag)?, receive_tag(incoming.tag)?);
+    let (Some(channel), Some(source)) =
+        (comm.destination(outgoing.rank)?, comm.source(incoming.rank)?)
+    else {
+        send(comm, outgoing)?;
+        return receive_only(comm, &incoming.data, incoming.rank, source_tag);
+    };
+    let bytes = outgoing.data.read_apart_from(&incoming.data)?;
+    receive(source, source_tag, &incoming.data, |buffer| {
+        channel.sendrecv(tag, &*bytes, source, source_tag, buffer)
+    })
+}
+
+#[apply(export)]
+fn MPI_Sendrecv(
+    sendbuf: Source,
+    sendcount: c_int,
+    sendtype: MPI_Datatype,
+    dest: c_int,
+    sendtag: c_int,
+    recvbuf: Address,
+    recvcount: c_int,
+    recvtype: MPI_Datatype,
+    source: c_int,
+    recvtag: c_int,
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    let comm = comm_of(comm)?;
+    // SAFETY: the caller's promise.
+    let outgoing = unsafe { Plan::new(Kind::Send, sendbuf, sendcount, sendtype, dest, sendtag) }?;
+    // SAFETY: the caller's promise.
+    let incoming =
+        unsafe { Plan::new(Kind::Receive, recvbuf, recvcount, recvtype, source, recvtag) }?;
+    report(exchange(&comm, outgoing, incoming)?, status)
+}
+
+#[apply(export)]
+fn MPI_Sendrecv_replace(
+    buf: Address,
+    count: c_int,
+    datatype: MPI_Datatype,
+    dest: c_int,
+    sendtag: c_int,
+    source: c_int,
+    recvtag: c_int,
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    let comm = comm_of(comm)?;
+    // SAFETY: the caller's promise.
+    let outgoing = unsafe { Plan::new(Kind::Send, buf, count, datatype, dest, sendtag) }?;
+    let incoming =
+        Plan { kind: Kind::Receive, data: outgoing.data.clone(), rank: source, tag: recvtag };
+    report(exchange(&comm, outgoing, incoming)?, status)
+}
+
+fn restart(handle: MPI_Request) -> Result {
+    let mut request = library()?.requests.get_mut(handle)?;
+    let Request { comm, plan: Some(plan), transfer: transfer @ None } = &mut *request else {
+        return Err(Failure::new(MPI_ERR_REQUEST, "the request is active, or not persistent")
+            .on(&request.comm));
+    };
+    *transfer = Some(plan.start(comm).map_err(|failure| failure.on(comm))?);
+    Ok(())
+}
+
+#[apply(export)]
+fn MPI_Start(request: Out<MPI_Request>) -> Result {
+    restart(request.get()?)
+}
+
+#[apply(export)]
+fn MPI_Startall(count: c_int, requests: Out<MPI_Request>) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe { requests.as_input().slice(pointers::count(count)?) }?
+        .iter()
+        .copied()
+        .try_for_each(restart)
+}
+
+/// Only its size counts: a buffered send goes from a copy of our own.
+#[apply(export)]
+fn MPI_Buffer_attach(buffer: Address, size: c_int) -> Result {
+    let attached = &library()?.attached;
+    ensure!(attached.get().is_none(), MPI_ERR_BUFFER, "a buffer is attached already");
+    ensure!(size >= 0, MPI_ERR_ARG, "the size {size} is negative");
+    attached.set(Some((buffer.expose_provenance(), size)));
+    Ok(())
+}
+
+#[apply(export)]
+fn MPI_Buffer_detach(buffer_addr: Slot, size: Out<c_int>) -> Result {
+    let library = library()?;
+    buffer_addr.check().and(size.check())?;
+    let (buffered, others): (Vec<_>, Vec<_>) =
+        library.orphans.take().into_iter().partition(Transfer::is_buffered);
+    library.orphans.replace(others.into());
+    let (address, len) = library.attached.take().unwrap_or_default();
+    buffer_addr.set(std::ptr::with_exposed_provenance_mut(address)).and(size.set(len))?;
+    buffered.into_iter().map(|send| send.finish().1).fold(Ok(()), Result::and)
+}

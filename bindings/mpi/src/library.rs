@@ -1,0 +1,183 @@
+//! The state of the process.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::rc::Rc;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::ThreadId;
+
+use nearwire::{Buffer, World};
+use rustc_hash::FxHashMap;
+
+use crate::abi::*;
+use crate::comm::{Comm, Keyval};
+use crate::datatype::Datatypes;
+use crate::error::{Failure, Result, ensure};
+use crate::handles::Table;
+use crate::operator::UserOperator;
+use crate::transfer::{Matched, Request, Transfer};
+
+/// For state that the standard lets only one thread use at a time.
+pub struct Serialized<T>(pub T);
+
+// SAFETY: we provide `MPI_THREAD_SERIALIZED` at most, so the program orders all calls that touch it.
+// nearwire's handles are not `Send` only because they share state without a lock.
+unsafe impl<T> Sync for Serialized<T> {}
+// SAFETY: as above.
+unsafe impl<T> Send for Serialized<T> {}
+
+static LIBRARY: OnceLock<Serialized<Library>> = OnceLock::new();
+static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
+
+pub struct Library {
+    pub world: World,
+    pub thread_level: c_int,
+    pub main_thread: ThreadId,
+
+    comm_world: Rc<Comm>,
+    comm_self: Rc<Comm>,
+    pub comms: Table<MPI_Comm, Rc<Comm>>,
+    /// Each as its members' ranks in the world.
+    pub groups: Table<MPI_Group, Rc<[usize]>>,
+    pub datatypes: Datatypes,
+    pub operators: Table<MPI_Op, UserOperator>,
+    pub handlers: Table<MPI_Errhandler, MPI_Comm_errhandler_function>,
+    pub keyvals: RefCell<FxHashMap<c_int, Keyval>>,
+    pub last_keyval: Cell<c_int>,
+
+    pub requests: Table<MPI_Request, Request>,
+    pub messages: Table<MPI_Message, Matched>,
+    /// Buffered sends, and requests that were freed while under way.
+    pub orphans: RefCell<VecDeque<Transfer>>,
+    /// The address and the length given to `MPI_Buffer_attach`.
+    pub attached: Cell<Option<(usize, c_int)>>,
+    /// Polls in a row that found nothing.
+    pub misses: Cell<u32>,
+    /// By address.
+    pub allocations: RefCell<FxHashMap<usize, Buffer<u8>>>,
+}
+
+#[inline(always)]
+pub fn library() -> Result<&'static Library> {
+    #[cold]
+    fn unavailable() -> Failure {
+        let when = if is_finalized() { "after MPI_Finalize" } else { "before MPI_Init" };
+        Failure::new(MPI_ERR_OTHER, format_args!("it cannot be called {when}"))
+    }
+    LIBRARY.get().filter(|_| !is_finalized()).map(|library| &library.0).ok_or_else(unavailable)
+}
+
+pub fn is_initialized() -> bool {
+    LIBRARY.get().is_some()
+}
+
+#[inline(always)]
+pub fn is_finalized() -> bool {
+    IS_FINALIZED.load(Ordering::Relaxed)
+}
+
+pub fn initialize(thread_level: c_int) -> Result {
+    ensure!(!is_initialized(), MPI_ERR_OTHER, "MPI can be initialized only once");
+    let world = nearwire::init()?;
+    let predefined = |handle, group, name: &str| {
+        let comm = Comm::new(handle, group, None);
+        comm.name.replace(name.into());
+        Rc::new(comm)
+    };
+    let library = Library {
+        thread_level,
+        main_thread: std::thread::current().id(),
+        comm_world: predefined(MPI_COMM_WORLD, (*world).clone(), "MPI_COMM_WORLD"),
+        comm_self: predefined(MPI_COMM_SELF, world.subgroup(&[world.rank()])?, "MPI_COMM_SELF"),
+        world,
+        comms: Table::default(),
+        groups: Table::default(),
+        datatypes: Datatypes::new(),
+        operators: Table::default(),
+        handlers: Table::default(),
+        keyvals: RefCell::default(),
+        last_keyval: Cell::new(MPI_UNIVERSE_SIZE + 1000),
+        requests: Table::default(),
+        messages: Table::default(),
+        orphans: RefCell::default(),
+        attached: Cell::new(None),
+        misses: Cell::new(0),
+        allocations: RefCell::default(),
+    };
+    LIBRARY.get_or_init(|| Serialized(library));
+    Ok(())
+}
+
+impl Library {
+    /// Its objects stay, so that memory from `MPI_Alloc_mem` does.
+    pub fn finalize(&self) -> Result {
+        self.comm_self.delete_attributes()?;
+        self.comm_world.delete_attributes()?;
+        self.world.barrier()?;
+        self.sweep_orphans(usize::MAX);
+        self.world.clone().close()?;
+        IS_FINALIZED.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn comm(&self, handle: MPI_Comm) -> Result<Rc<Comm>> {
+        match handle {
+            MPI_COMM_WORLD => Ok(self.comm_world.clone()),
+            MPI_COMM_SELF => Ok(self.comm_self.clone()),
+            _ => self.comms.get(handle).map(|comm| comm.clone()),
+        }
+    }
+
+    /// Whose handler gets a failure that belongs to no communicator. The standard has said
+    /// `MPI_COMM_SELF` since 4.0, and programs from before then set only that of the world.
+    pub fn default_comm(&self) -> Rc<Comm> {
+        if self.comm_self.handler.get().is_some() { &self.comm_self } else { &self.comm_world }
+            .clone()
+    }
+
+    pub fn adopt(&self, orphan: Transfer) {
+        self.orphans.borrow_mut().push_back(orphan);
+        self.sweep_orphans(2);
+    }
+
+    /// Lets go of the orphans that have finished, looking past at most `patience` that have not.
+    #[inline(always)]
+    pub fn sweep_orphans(&self, patience: usize) {
+        #[cold]
+        fn sweep(orphans: &mut VecDeque<Transfer>, mut patience: usize) {
+            for _ in 0..orphans.len() {
+                let Some(orphan) = orphans.pop_front_if(|_| patience > 0) else { break };
+                if orphan.test() {
+                    // The standard leaves no way to report its failure.
+                    drop(orphan.finish());
+                } else {
+                    orphans.push_back(orphan);
+                    patience -= 1;
+                }
+            }
+        }
+        let mut orphans = self.orphans.borrow_mut();
+        if !orphans.is_empty() {
+            sweep(&mut orphans, patience);
+        }
+    }
+
+    /// Notes how a poll went. A loop of polls must not keep the core from the rank that it waits for.
+    pub fn polled(&self, has_found: bool) -> c_int {
+        const MISSES_PER_YIELD: u32 = 8;
+        self.misses.set(if has_found { 0 } else { self.misses.get().wrapping_add(1) });
+        if !has_found && self.misses.get().is_multiple_of(MISSES_PER_YIELD) {
+            std::thread::yield_now();
+        }
+        has_found.into()
+    }
+}
+
+/// The communicator of a handle.
+#[inline(always)]
+pub fn comm_of(handle: MPI_Comm) -> Result<Rc<Comm>> {
+    library()?.comm(handle)
+}
