@@ -45,6 +45,10 @@ fn the_examples_run() {
     let master_worker = ["run", "-n", "5", &example("master_worker"), "20000"];
     assert_mentions(output_of(&mut nearwire(&master_worker)), &["ok: 20000 rounds with 4 workers"]);
     assert_mentions(output_of(&mut nearwire(&["run", "-n", "3", &example("halo")])), &["ok: heat"]);
+    assert_mentions(
+        output_of(&mut nearwire(&["run", "-n", "7", &example("jacobi")])),
+        &["on 7 ranks give the serial"],
+    );
     let address = format!("local:example-{}", std::process::id());
     let _server = start(Command::new(example("server")).arg(&address));
     assert_mentions(output_of(Command::new(example("client")).arg(&address)), &["500000500000"]);

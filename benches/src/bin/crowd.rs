@@ -34,6 +34,7 @@ fn main() -> Result<()> {
             scope.isend(left, 2, &edges[1]).map(drop)
         })
     })?;
+    time(&world, "allreduce, 8 B", || world.allreduce(&mut 1.0, nearwire::Max))?;
     time(&world, "barrier", || world.barrier())
 }
 
