@@ -108,15 +108,15 @@ pub enum Error {
     )]
     UnmatchedLimit { peer: Peer, limit: usize },
 
-    /// The ranks did not make the same collective call. The group takes no more collectives.
+    /// The ranks did not make the same collective call.
     #[error(
         "{peer} did not make the same collective call: it sent {len} bytes where this rank's call \
          takes {expected}; see that all ranks make the same calls, with the same root and lengths"
     )]
     Mismatch { peer: Peer, len: usize, expected: usize },
 
-    /// A collective failed at this peer, with an error of its own. The group takes no more.
-    #[error("{peer} failed in a collective of this group, which takes no more; see its error")]
+    /// A collective failed at this peer, with an error of its own.
+    #[error("{peer} failed in a collective of this group; see its error")]
     Abandoned { peer: Peer },
 
     /// Only the waiting thread itself could end this wait.

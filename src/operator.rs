@@ -169,7 +169,7 @@ macro_rules! ordered {
     )*};
     ($plain:ident, $located:ident, $type:ty, $is_before:expr) => {
         implement!($plain for [] $type, |a: $type, b| if wins(a, b, $is_before) { a } else { b });
-        implement!($located for [I: Copy + Ord] Located<$type, I>, |a: Located<$type, I>, b: Located<$type, I>| {
+        implement!($located for [I: Copy + PartialOrd] Located<$type, I>, |a: Located<$type, I>, b: Located<$type, I>| {
             let [a_wins, b_wins] = [(a, b), (b, a)].map(|(a, b)| wins(a.value, b.value, $is_before));
             if a_wins || !b_wins && a.index() < b.index() { a } else { b }
         });

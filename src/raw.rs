@@ -1,11 +1,11 @@
-//! Requests on raw memory, for bindings to other languages.
+//! Requests on raw memory, and what else only bindings to other languages need.
 
 use std::ptr::NonNull;
 
 use crate::engine::{Mode, Target};
 use crate::request::Kept;
 use crate::sys::region::Region;
-use crate::{Channel, Receiver, Request, Result, Tag};
+use crate::{Channel, Group, Receiver, Request, Result, Tag};
 
 /// Starts to send `bytes`. If `synchronous`, the request completes only once a receive has matched.
 ///
@@ -45,4 +45,11 @@ pub unsafe fn irecv(
 /// Whether the request has met its match. Until then, cancelling it leaves its buffer untouched.
 pub fn is_matched<B>(request: &Request<B>) -> bool {
     request.is_matched()
+}
+
+/// Makes the group's next collective fail here, and at each rank that gets anything from here.
+///
+/// A rank that has found its own data unfit can so still take part, and keep no other waiting.
+pub fn spoil_next_collective(group: &Group) {
+    group.spoil_next_call();
 }

@@ -131,9 +131,18 @@ impl<B> Request<B> {
         !matches!(wait_any_deadline([self], Deadline::Now), Err(Error::Timeout { .. }))
     }
 
+    /// As [`Self::test`], but makes no progress.
+    pub fn is_done(&self) -> bool {
+        self.started().is_none_or(|(endpoint, id)| endpoint.engine_even_if_forked().is_done(id))
+    }
+
+    #[inline]
+    fn started(&self) -> Option<(&Endpoint, RequestId)> {
+        if let State::Started(endpoint, id, _) = &self.0 { Some((endpoint, *id)) } else { None }
+    }
+
     pub(crate) fn is_matched(&self) -> bool {
-        let State::Started(endpoint, id, _) = &self.0 else { return true };
-        endpoint.engine_even_if_forked().is_matched(*id)
+        self.started().is_none_or(|(endpoint, id)| endpoint.engine_even_if_forked().is_matched(id))
     }
 
     #[inline]
@@ -202,17 +211,30 @@ pub fn wait_any_deadline<'a, B: 'a>(
     let (deadline, mut shared) = (deadline.into(), None::<&Endpoint>);
     let requests = requests.into_iter();
     for (position, request) in requests.clone().enumerate() {
-        let State::Started(endpoint, id, _) = &request.0 else { return Ok(position) };
+        let Some((endpoint, id)) = request.started() else { return Ok(position) };
         shared.get_or_insert(endpoint).check_same(endpoint)?;
-        if endpoint.engine()?.is_done(*id) {
+        if endpoint.engine()?.is_done(id) {
             return Ok(position);
         }
     }
     let none = || Error::InvalidArgument("wait_any needs at least one request".into());
-    let ids = requests.filter_map(|request| match request.0 {
-        State::Started(_, id, _) => Some(id),
-        _ => None,
-    });
+    let ids = requests.filter_map(|request| Some(request.started()?.1));
     let position = shared.ok_or_else(none)?.engine()?.wait_any(ids, deadline);
     position.ok_or(Error::Timeout { peer: Peer::Any, withdrawn: true })
+}
+
+/// Waits until all the requests have succeeded; or until one has failed, and returns its position.
+///
+/// Waiting for each in turn would not see a failure while an earlier request is under way.
+#[inline]
+pub fn wait_all<'a, B: 'a>(
+    requests: impl IntoIterator<Item = &'a Request<B>, IntoIter: Clone>,
+) -> Result<Option<usize>> {
+    let mut requests = requests.into_iter();
+    let started = requests.clone().filter_map(Request::started);
+    let Some((endpoint, _)) = started.clone().next() else { return Ok(None) };
+    started.clone().try_for_each(|(other, _)| endpoint.check_same(other))?;
+    let mut engine = endpoint.engine()?;
+    engine.wait_all(started.map(|(_, id)| id));
+    Ok(requests.position(|request| request.started().is_some_and(|(_, id)| engine.has_failed(id))))
 }

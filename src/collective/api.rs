@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::call::Signature;
+use super::call::Kind;
 use super::parts::Parts;
 use super::reduction::Reduction;
 use crate::message::element_size;
@@ -13,11 +13,11 @@ use crate::{Error, Group, Operator, Payload, PayloadMut, Result};
 /// operator, and with lengths that agree.
 ///
 /// A call whose own arguments are wrong fails before it has done anything. After any other failure,
-/// the buffers hold arbitrary values, and the group's later collectives fail too.
+/// the buffers hold arbitrary values, and the group's later collectives may fail too.
 impl Group {
     /// Returns once every rank has called it.
     pub fn barrier(&self) -> Result<()> {
-        self.call(Signature::Barrier, |all| match all.tiers() {
+        self.call(Kind::Barrier, 0, |all| match all.tiers() {
             Some(tiers) => tiers.barrier(),
             None => all.barrier(),
         })
@@ -31,7 +31,7 @@ impl Group {
     ) -> Result<()> {
         let data = data.payload_mut();
         self.peer(root)?;
-        self.call(Signature::Broadcast(root, data.len()), |all| match all.tiers() {
+        self.call(Kind::Broadcast(root), data.len(), |all| match all.tiers() {
             Some(tiers) => tiers.broadcast(root, data),
             None => all.broadcast(root, data),
         })
@@ -50,7 +50,7 @@ impl Group {
             check_len("the result", result.len(), data.len())?;
         }
         typed(&operator, data.len(), |reduction| {
-            self.call(Signature::Reduce(root, data.len()), |all| match all.tiers_for(reduction) {
+            self.call(Kind::Reduce(root), data.len(), |all| match all.tiers_for(reduction) {
                 Some(tiers) => tiers.reduce(root, data, result, reduction),
                 None => all.reduce(root, data, result, reduction),
             })
@@ -98,7 +98,7 @@ impl Group {
         result: &mut [u8],
         reduction: Reduction,
     ) -> Result<()> {
-        self.call(Signature::Allreduce(result.len()), |all| match all.tiers_for(reduction) {
+        self.call(Kind::Allreduce, result.len(), |all| match all.tiers_for(reduction) {
             Some(tiers) => tiers.allreduce(data, result, reduction),
             None => all.allreduce(data, result, reduction),
         })
@@ -112,7 +112,7 @@ impl Group {
     ) -> Result<()> {
         let data = data.payload_mut();
         typed(&operator, data.len(), |reduction| {
-            self.call(Signature::Scan(data.len()), |all| all.scan(data, reduction))
+            self.call(Kind::Scan, data.len(), |all| all.scan(data, reduction))
         })
     }
 
@@ -135,7 +135,7 @@ impl Group {
             check_len("the result", result.len(), data.len())?;
         }
         typed(&operator, data.len(), |reduction| {
-            self.call(Signature::ExclusiveScan(data.len()), |all| {
+            self.call(Kind::ExclusiveScan, data.len(), |all| {
                 all.exclusive_scan(data, result, reduction)
             })
         })
@@ -177,7 +177,7 @@ impl Group {
         parts: &Parts,
         reduction: Reduction,
     ) -> Result<()> {
-        self.call(Signature::ReduceScatter(parts.digest(self.size())), |all| {
+        self.call(Kind::ReduceScatter, parts.digest(self.size()), |all| {
             match all.tiers_for(reduction) {
                 Some(tiers) => tiers.reduce_scatter(data, part, parts, reduction),
                 None => all.reduce_scatter(data, part, parts, reduction),
@@ -196,7 +196,7 @@ impl Group {
         if self.is_root(root)? {
             self.equal_parts(all.len(), part.len())?;
         }
-        self.call(Signature::Gather(root, Some(part.len())), |team| team.gather(root, part, all))
+        self.call(Kind::Gather(root), part.len(), |team| team.gather(root, part, all))
     }
 
     /// As [`Self::gather`], with `counts[r]` items from rank r. Only the root's `counts` is used.
@@ -208,7 +208,7 @@ impl Group {
         counts: &[usize],
     ) -> Result<()> {
         let parts = self.parts_at_root(root, all, counts, part)?;
-        self.call(Signature::Gather(root, None), |team| {
+        self.call(Kind::Gatherv(root), 0, |team| {
             team.gather_directly(root, cast_slice(part), cast_slice_mut(all), &parts)
         })
     }
@@ -224,7 +224,7 @@ impl Group {
         if self.is_root(root)? {
             self.equal_parts(all.len(), part.len())?;
         }
-        self.call(Signature::Scatter(root, Some(part.len())), |team| team.scatter(root, all, part))
+        self.call(Kind::Scatter(root), part.len(), |team| team.scatter(root, all, part))
     }
 
     /// As [`Self::scatter`], with `counts[r]` items for rank r. Only the root's `counts` is used.
@@ -236,7 +236,7 @@ impl Group {
         part: &mut [T],
     ) -> Result<()> {
         let parts = self.parts_at_root(root, all, counts, part)?;
-        self.call(Signature::Scatter(root, None), |team| {
+        self.call(Kind::Scatterv(root), 0, |team| {
             team.scatter_directly(root, cast_slice(all), cast_slice_mut(part), &parts)
         })
     }
@@ -266,7 +266,7 @@ impl Group {
     }
 
     fn allgather_bytes(&self, part: &[u8], all: &mut [u8], parts: &Parts) -> Result<()> {
-        self.call(Signature::Allgather(parts.digest(self.size())), |team| match team.tiers() {
+        self.call(Kind::Allgather, parts.digest(self.size()), |team| match team.tiers() {
             Some(tiers) => tiers.allgather(part, all, parts),
             None => {
                 copy(&mut all[parts.of(self.rank())], part);
@@ -281,7 +281,7 @@ impl Group {
         let part = outgoing.len().div_ceil(self.size()) * size_of::<T>();
         self.equal_parts(size_of_val(outgoing), part)?;
         self.equal_parts(size_of_val(incoming), part)?;
-        self.call(Signature::Alltoall(Some(part)), |all| {
+        self.call(Kind::Alltoall, part, |all| {
             all.alltoall(cast_slice(outgoing), cast_slice_mut(incoming))
         })
     }
@@ -297,7 +297,7 @@ impl Group {
         let sent = self.counted_parts(outgoing, outgoing_counts, None)?;
         let own = &outgoing[..outgoing_counts[self.rank()]];
         let received = self.counted_parts(incoming, incoming_counts, Some(own))?;
-        self.call(Signature::Alltoall(None), |all| {
+        self.call(Kind::Alltoallv, 0, |all| {
             all.alltoall_directly(cast_slice(outgoing), &sent, cast_slice_mut(incoming), &received)
         })
     }

@@ -6,7 +6,7 @@
 //! | `call` | one call from start to end; how it fails on all ranks |
 //! | `nodes` | doing it within each node, and once between them |
 //! | `movement`, `reduction` | the algorithms |
-//! | `team` | the ranks that run an algorithm, and one step of it |
+//! | `team`, `tree` | the ranks that run an algorithm, and one step of it |
 //! | `parts`, `scratch` | each rank's part of a buffer; working memory |
 
 mod api;
@@ -17,6 +17,7 @@ mod parts;
 mod reduction;
 mod scratch;
 mod team;
+mod tree;
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -32,6 +33,7 @@ pub struct Collectives {
     /// Set if it pays to cross the network once for each node.
     nodes: Option<Nodes>,
     calls: Cell<u64>,
+    is_next_spoilt: Cell<bool>,
     failure: OnceCell<Error>,
 }
 
@@ -53,7 +55,13 @@ impl Collectives {
 
     fn new(job: Rc<Common>, peers: &[usize]) -> Self {
         let nodes = Nodes::new(&job.nodes, peers);
-        Self { job, nodes, calls: Cell::new(0), failure: OnceCell::new() }
+        Self {
+            job,
+            nodes,
+            calls: Cell::new(0),
+            is_next_spoilt: Cell::new(false),
+            failure: OnceCell::new(),
+        }
     }
 
     pub fn node_of(&self, peer: usize) -> usize {

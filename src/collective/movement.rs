@@ -1,12 +1,13 @@
 //! The collectives that only move data.
 //!
-//! Where the length picks the algorithm, both start with the same pairs of ranks. Ranks that disagree
-//! on the length then get an error, rather than wait for each other.
+//! Where the length picks the algorithm, both start with the same pairs of ranks, and one is strict.
+//! Ranks that disagree on the length then get an error, rather than wait for each other.
 
 use std::ops::Range;
 
 use super::parts::Parts;
-use super::team::{Team, Tree};
+use super::team::Team;
+use super::tree::Tree;
 use crate::Result;
 use crate::sys::copy;
 
@@ -36,7 +37,7 @@ impl Team<'_> {
             return tree.children().try_for_each(|(child, _)| self.send(child, data));
         }
         let parts = Parts::dividing(data.len(), 1, self.size());
-        self.descend(&tree, &mut data[parts.of_all(tree.ranks.clone())], &parts)?;
+        self.strict().descend(&tree, &mut data[parts.of_all(tree.ranks.clone())], &parts)?;
         // The root has every part, and its buffer is not written to.
         self.circulate(data, &parts, Some(root))
     }
@@ -64,7 +65,7 @@ impl Team<'_> {
         }
         let tree = Tree::new(self, root);
         if part.len() >= LARGE_PART {
-            self.ascend(&tree, &mut [], &Parts::each(0))?;
+            self.strict().ascend(&tree, &mut [], &Parts::each(0))?;
             return self.gather_directly(root, part, all, &parts);
         }
         let mut scratch =
@@ -97,7 +98,7 @@ impl Team<'_> {
         }
         let tree = Tree::new(self, root);
         if part.len() >= LARGE_PART {
-            self.descend(&tree, &mut [], &Parts::each(0))?;
+            self.strict().descend(&tree, &mut [], &Parts::each(0))?;
             return self.scatter_directly(root, all, part, &parts);
         }
         let mut subtree = self.scratch(parts.start(tree.ranks.len()))?;
@@ -144,7 +145,8 @@ impl Team<'_> {
             let [a, b, c, d] = all.get_disjoint_mut([a, b, c, d]).expect("parts do not overlap");
             let (sends, receives) = (Some(to) != sated, Some(self.rank) != sated);
             self.step(sends.then_some((to, a)), receives.then_some((from, c)))?;
-            let (sends, receives) = (sends && !b.is_empty(), receives && !d.is_empty());
+            let wraps = |first| first + count > self.size();
+            let (sends, receives) = (sends && wraps(self.rank), receives && wraps(from));
             self.step(sends.then_some((to, b)), receives.then_some((from, d)))?;
         }
         Ok(())
@@ -167,7 +169,10 @@ impl Team<'_> {
             let (sent, received) = packets[..2 * half].split_at_mut(half);
             let pairs = sent.chunks_mut(len).zip(moving.clone());
             pairs.for_each(|(packet, slot)| packet.copy_from_slice(&slots[slot]));
-            self.step(Some((self.behind(distance), sent)), Some((self.ahead(distance), received)))?;
+            self.strict().step(
+                Some((self.behind(distance), sent)),
+                Some((self.ahead(distance), received)),
+            )?;
             received
                 .chunks(len)
                 .zip(moving)

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::parts::Parts;
 use super::reduction::Reduction;
-use super::team::{Team, Tree};
+use super::team::Team;
+use super::tree::Tree;
 use crate::Result;
 use crate::sys::copy;
 

@@ -7,7 +7,8 @@
 use std::ops::Range;
 
 use super::parts::Parts;
-use super::team::{Team, Tree};
+use super::team::Team;
+use super::tree::Tree;
 use crate::Result;
 use crate::sys::copy;
 
@@ -53,7 +54,7 @@ impl Team<'_> {
         let tree = Tree::new(self, root);
         if reduction.is_divided(data.len()) && self.size() > 1 {
             // As in `movement`, ranks that disagree on the length must meet.
-            self.ascend(&tree, &mut [], &Parts::each(0))?;
+            self.strict().ascend(&tree, &mut [], &Parts::each(0))?;
             let parts = Parts::dividing(data.len(), reduction.unit, self.size());
             let mut work = self.scratch(if self.rank == root { 0 } else { data.len() })?;
             let work = if self.rank == root { result } else { &mut work };
@@ -96,7 +97,7 @@ impl Team<'_> {
             data.inspect(|data| copy(result, data));
             return self.allreduce_whole(result, reduction);
         }
-        self.allreduce_whole(&mut [], reduction)?;
+        self.strict().allreduce_whole(&mut [], reduction)?;
         let parts = Parts::dividing(result.len(), reduction.unit, self.size());
         self.reduce_parts(data, result, &parts, reduction)?;
         self.allgather(result, &parts)
@@ -143,11 +144,11 @@ impl Team<'_> {
         reduction: Reduction,
     ) -> Result<()> {
         let mut scratch = self.scratch(reduction.piece().min(work.len()))?;
+        // There is always one, so that ranks that disagree on the lengths meet.
         let pieces = |first, count| {
-            parts
-                .around(first, count, self.size())
-                .into_iter()
-                .flat_map(|range| reduction.pieces(range))
+            let ranges = parts.around(first, count, self.size());
+            let none = ranges.iter().all(Range::is_empty).then_some(0..0);
+            ranges.into_iter().flat_map(|range| reduction.pieces(range)).chain(none)
         };
         let mut held = self.size();
         while held > 1 {
@@ -159,16 +160,16 @@ impl Team<'_> {
                 if send.is_none() && receive.is_none() {
                     break;
                 }
+                let (is_sending, is_receiving) = (send.is_some(), receive.is_some());
                 let [send, receive] = [send, receive].map(Option::unwrap_or_default);
                 let [sent, sum] = work
                     .get_disjoint_mut([send.clone(), receive.clone()])
                     .expect("parts do not overlap");
-                let outgoing =
-                    (!sent.is_empty()).then_some((to, data.map_or(&*sent, |data| &data[send])));
+                let outgoing = is_sending.then_some((to, data.map_or(&*sent, |data| &data[send])));
                 let theirs = &mut scratch[..sum.len()];
                 // Operands may change places, so the first round needs no copy of `data`.
                 let incoming = if data.is_some() { &mut *sum } else { &mut *theirs };
-                self.step(outgoing, (!incoming.is_empty()).then_some((from, incoming)))?;
+                self.strict().step(outgoing, is_receiving.then_some((from, incoming)))?;
                 (reduction.combine)(data.map_or(theirs, |data| &data[receive]), sum);
             }
             if let Some(data) = data.take().filter(|_| kept > given) {
@@ -206,10 +207,10 @@ impl Team<'_> {
         if is_pipelined {
             return data.chunks_mut(piece).try_for_each(|data| {
                 if let Some(previous) = self.rank.checked_sub(1) {
-                    self.receive(previous, &mut theirs[..data.len()])?;
+                    self.strict().receive(previous, &mut theirs[..data.len()])?;
                     (reduction.combine)(&theirs[..data.len()], data);
                 }
-                after(1).map_or(Ok(()), |next| self.send(next, data))
+                after(1).map_or(Ok(()), |next| self.strict().send(next, data))
             });
         }
         for distance in self.doublings() {

@@ -1,13 +1,12 @@
 //! The ranks that run an algorithm together, and the steps that it is made of.
 
-use std::ops::Range;
-
-use super::call::Call;
+use super::call::{Call, Stamp};
 use super::scratch::Scratch;
+use crate::engine::groups::collective;
 use crate::engine::{Engine, Envelope, Mode, RequestId, Target};
 use crate::sys::region::Lease;
 use crate::transport::Label;
-use crate::{ANY_TAG, Deadline, Error, Peer, Result, Status};
+use crate::{ANY_TAG, Deadline, Error, Result, Status};
 
 /// How many sends, and how many receives, a step has under way at once.
 const WINDOW: usize = 32;
@@ -16,6 +15,7 @@ const WINDOW: usize = 32;
 #[derive(Clone, Copy)]
 pub struct Team<'a> {
     pub call: &'a Call<'a>,
+    pub stamp: Stamp,
     pub peers: &'a [usize],
     pub rank: usize,
 }
@@ -69,7 +69,7 @@ impl<'a> Team<'a> {
         mut receive: Option<(usize, &mut [u8])>,
     ) -> Result<()> {
         let mut engine = self.call.group.endpoint.engine_even_if_forked();
-        let label = self.call.label;
+        let label = self.label();
         let send = send.filter(|&(to, bytes)| !engine.send_eagerly(self.peers[to], label, bytes));
         if send.is_none() {
             let Some((from, buffer)) = &mut receive else { return Ok(()) };
@@ -92,7 +92,7 @@ impl<'a> Team<'a> {
         let mut engine = self.call.group.endpoint.engine_even_if_forked();
         let (mut sends, mut receives) =
             (sends.into_iter().peekable(), receives.into_iter().peekable());
-        let (label, mut pending) = (self.call.label, Vec::new());
+        let (label, mut pending) = (self.label(), Vec::new());
         Lease::run(|lease| {
             while sends.peek().is_some() || receives.peek().is_some() {
                 for (to, bytes) in sends.by_ref().take(WINDOW) {
@@ -105,7 +105,7 @@ impl<'a> Team<'a> {
                 for (from, buffer) in receives.by_ref().take(WINDOW) {
                     let (len, region) = (buffer.len(), Some(lease.write(buffer)));
                     let (pattern, never) = (self.pattern(from), Deadline::Never);
-                    let id = engine.start_receive(pattern, region, Target::Buffer, never, None);
+                    let id = engine.start_receive(pattern, region, Target::Truncating, never, None);
                     pending.push((id, Some(len)));
                 }
                 if let Err(error) = self.complete(&mut engine, &mut pending) {
@@ -130,72 +130,33 @@ impl<'a> Team<'a> {
                 done.map(Ok).or_else(|| engine.notice_for(group.state.id, number).map(Err))
             });
             let (id, expected) = pending.remove(done.expect("there is no deadline")?);
-            match (engine.collect(id).0, expected) {
-                (Ok(_), None) => {}
-                (Ok(status), Some(expected)) => self.check(status, expected)?,
-                (Err(Error::TooLong { peer, len, capacity, .. }), _) => {
-                    return Err(Error::Mismatch { peer, len, expected: capacity });
-                }
-                (Err(error), _) => return Err(error),
-            }
+            let status = engine.collect(id).0?;
+            expected.map_or(Ok(()), |expected| self.check(status, expected))?;
         }
         Ok(())
     }
 
+    /// For an algorithm whose messages depend on the lengths.
+    pub fn strict(&self) -> Self {
+        Self { stamp: Stamp(self.stamp.0 | Stamp::STRICT), ..*self }
+    }
+
+    #[inline]
+    fn label(&self) -> Label {
+        let flag = if self.call.flaw.get().is_some() { Stamp::SPOILT } else { 0 };
+        Label { context: collective(self.call.group.state.id), tag: self.stamp.0 | flag }
+    }
+
     #[inline]
     fn pattern(&self, from: usize) -> Envelope {
-        Envelope::new(self.peers[from], Label { tag: ANY_TAG, ..self.call.label })
+        Envelope::new(self.peers[from], Label { tag: ANY_TAG, ..self.label() })
     }
 
     #[inline]
-    fn check(&self, Status { source, tag, len }: Status, expected: usize) -> Result<()> {
-        if (tag, len) == (self.call.label.tag, expected) {
+    fn check(&self, message: Status, expected: usize) -> Result<()> {
+        if (message.tag, message.len) == (self.stamp.0, expected) {
             return Ok(());
         }
-        Err(Error::Mismatch { peer: Peer::Rank(source), len, expected })
-    }
-}
-
-/// This rank's links in a tree in which the ranks under any one have consecutive numbers. That keeps
-/// the order of operands, and a subtree's parts in one piece, whichever rank is the root.
-pub struct Tree {
-    pub parent: Option<usize>,
-    /// This rank and all under it.
-    pub ranks: Range<usize>,
-    rank: usize,
-}
-
-impl Tree {
-    #[inline]
-    pub fn new(team: &Team, mut root: usize) -> Self {
-        let mut tree = Self { parent: None, ranks: 0..team.size(), rank: team.rank };
-        while root != team.rank {
-            let (kept, child, given) = Self::halve(&tree.ranks, root);
-            if kept.contains(&team.rank) {
-                tree.ranks = kept;
-            } else {
-                (tree.parent, tree.ranks, root) = (Some(root), given, child);
-            }
-        }
-        tree
-    }
-
-    /// The half that the root keeps; and its child in the other half, with that half.
-    #[inline]
-    fn halve(ranks: &Range<usize>, root: usize) -> (Range<usize>, usize, Range<usize>) {
-        let middle = ranks.start + ranks.len().div_ceil(2);
-        let (low, high) = (ranks.start..middle, middle..ranks.end);
-        if root < middle { (low, middle, high) } else { (high, low.start, low) }
-    }
-
-    /// Each child with its subtree, from the largest to the nearest.
-    #[inline]
-    pub fn children(&self) -> impl DoubleEndedIterator<Item = (usize, Range<usize>)> + use<> {
-        let (all, rank) = (self.ranks.clone(), self.rank);
-        (0..all.len().next_power_of_two().ilog2()).filter_map(move |level| {
-            let ranks = (0..level).fold(all.clone(), |ranks, _| Self::halve(&ranks, rank).0);
-            let (_, child, given) = Self::halve(&ranks, rank);
-            (!given.is_empty()).then_some((child, given))
-        })
+        self.call.judge(self.stamp, message, expected)
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
+use super::requests::{Request, State};
 use super::{ANY_SOURCE, Engine, Envelope, Mode};
 use crate::sys::region::Lease;
 use crate::transport::{Fault, Label};
@@ -80,6 +81,8 @@ impl Audience {
 pub(super) struct Groups {
     pub everyone: Audience,
     audiences: FxHashMap<GroupId, Audience>,
+    /// Those that have no handle left, and wait for a scope to end.
+    closing: Vec<GroupId>,
     /// The earliest failure of each group that has had one.
     notices: FxHashMap<GroupId, Notice>,
     /// Numbers are taken in turn, so that nothing is on its way to one when it is taken again.
@@ -88,7 +91,7 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Only a handle of the group can ask, and that keeps it open.
+    /// Only a handle or a receive of the group can ask, and those keep it open.
     #[inline(always)]
     pub fn audience(&mut self, context: u32) -> &mut Audience {
         match context / 2 {
@@ -171,11 +174,31 @@ impl Engine {
             self.peers[peer].end.iter().for_each(|end| audience.lose(peer, end));
         }
         self.groups.audiences.insert(group, audience);
-        self.groups.next = group + 1;
+        self.pass_over_group(group);
     }
 
+    /// Puts it off while a scope has a receive in the group.
     pub fn close_group(&mut self, group: GroupId) {
-        self.groups.audiences.remove(&group);
+        let is_in_group = |request: &Request| matches!(&request.state, State::Receive(receive) if receive.pattern.context / 2 == group);
+        if self.scopes.is_empty() || !self.requests.values().any(is_in_group) {
+            self.groups.audiences.remove(&group);
+        } else {
+            self.groups.closing.push(group);
+        }
+    }
+
+    #[inline]
+    pub(super) fn close_groups_put_off(&mut self) {
+        if !self.groups.closing.is_empty() {
+            std::mem::take(&mut self.groups.closing)
+                .into_iter()
+                .for_each(|id| self.close_group(id));
+        }
+    }
+
+    /// Makes sure that no later group takes this number, which others may have opened.
+    pub fn pass_over_group(&mut self, group: GroupId) {
+        self.groups.next = group + 1;
     }
 
     /// The error of a member whose collective failed at this call or before.

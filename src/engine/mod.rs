@@ -83,6 +83,8 @@ pub struct Engine {
     scopes: Slab<ScopeState>,
     /// Counts finished requests, so that a wait for many looks only when one has.
     completions: u64,
+    /// Counts those among them that failed.
+    failures: u64,
 
     /// Numbers receives and arrivals, so that each keeps its place if it has to queue again.
     next_order: u64,
@@ -117,6 +119,7 @@ impl Engine {
             unfinished: 0,
             scopes: Slab::new(),
             completions: 0,
+            failures: 0,
             next_order: 0,
             posted: Posted::default(),
             unmatched: Unmatched::default(),

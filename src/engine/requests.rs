@@ -89,6 +89,7 @@ impl Engine {
     pub(super) fn finish(&mut self, id: RequestId, outcome: Outcome) {
         let request = &mut self.requests[id];
         request.buffer.give_back();
+        self.failures += u64::from(outcome.is_err());
         request.state = State::Done(outcome);
         self.unfinished -= 1;
         self.completions += 1;
@@ -144,6 +145,26 @@ impl Engine {
     ) -> Option<usize> {
         let mut seen = None;
         self.wait(deadline, |engine, look| engine.first_done(ids.clone(), look, &mut seen))
+    }
+
+    /// Waits until all the requests are done, or one has failed.
+    #[inline]
+    pub fn wait_all(&mut self, ids: impl Iterator<Item = RequestId> + Clone) {
+        let (mut rest, mut seen) = (ids.clone().peekable(), 0);
+        self.wait(Deadline::Never, |engine, look| {
+            if look != Look::Quick {
+                rest.clone().any(|id| engine.cancel_if_hopeless(id, look));
+            }
+            while rest.next_if(|&id| engine.is_done(id)).is_some() {}
+            let is_news = std::mem::replace(&mut seen, engine.failures) != engine.failures;
+            (rest.peek().is_none() || is_news && ids.clone().any(|id| engine.has_failed(id)))
+                .then_some(())
+        });
+    }
+
+    #[inline]
+    pub fn has_failed(&self, id: RequestId) -> bool {
+        matches!(self.requests[id].state, State::Done(Err(_)))
     }
 
     /// One look of a wait for any of the requests. `seen` starts as `None`, and is kept for the next.
@@ -292,7 +313,9 @@ impl Engine {
         self.note_failures_of_handles(scope)
             .into_iter()
             .for_each(|id| self.requests[id].scope = None);
-        self.scopes.remove(scope).failure.map_or(Ok(()), Err)
+        let failure = self.scopes.remove(scope).failure;
+        self.close_groups_put_off();
+        failure.map_or(Ok(()), Err)
     }
 
     /// Handles that outlive a scope's body keep their results, but the scope reports them too.

@@ -404,7 +404,7 @@ int nw_irecv(const struct nw_channel *channel,
 // Waits for the request, and ends it.
 int nw_wait(struct nw_request **request, struct nw_status *status);
 
-// Waits for the requests, and ends them all. After one has failed, the rest are cancelled.
+// Waits for the requests, and ends them all. As soon as one fails, it ends only that one.
 int nw_wait_all(struct nw_request **requests, size_t count, struct nw_status *statuses);
 
 // Waits until one of the requests has succeeded or failed, ends it, and gives its position, from 0.

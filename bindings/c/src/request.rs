@@ -28,6 +28,16 @@ fn end(
     Ok(())
 }
 
+fn live(requests: &[Option<Box<nw_request>>]) -> impl Iterator<Item = &Request<()>> + Clone {
+    requests.iter().flatten().map(|request| &request.0)
+}
+
+/// Where the n-th of the [`live`] ones is.
+fn position_of(requests: &[Option<Box<nw_request>>], n: usize) -> usize {
+    let mut positions = (0..requests.len()).filter(|&position| requests[position].is_some());
+    positions.nth(n).expect("it is one of those given")
+}
+
 /// Starts to send. `data` must stay as it is until the request has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_isend(
@@ -70,7 +80,7 @@ pub extern "C" fn nw_wait(
     guard(|| end(given("request", request)?, Request::wait, status))
 }
 
-/// Waits for the requests, and ends them all. After one has failed, the rest are cancelled.
+/// Waits for the requests, and ends them all. As soon as one fails, it ends only that one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_wait_all(
     requests: *mut Option<Box<nw_request>>,
@@ -80,14 +90,14 @@ pub unsafe extern "C" fn nw_wait_all(
     guard(|| {
         // SAFETY: the caller's promise.
         let requests = unsafe { array("requests", requests, count)?.as_mut() };
-        for position in 0..count {
+        if let Some(failed) = nearwire::wait_all(live(requests))? {
+            return end(&mut requests[position_of(requests, failed)], Request::wait, None);
+        }
+        requests.iter_mut().enumerate().try_for_each(|(position, request)| {
             // SAFETY: the caller's promise: there is no status, or one for each request.
             let status = (!statuses.is_null()).then(|| unsafe { &mut *statuses.add(position) });
-            end(&mut requests[position], Request::wait, status).inspect_err(|_| {
-                requests.iter_mut().for_each(|request| drop(end(request, Request::cancel, None)));
-            })?;
-        }
-        Ok(())
+            end(request, Request::wait, status)
+        })
     })
 }
 
@@ -108,10 +118,8 @@ pub unsafe extern "C" fn nw_wait_any(
         if requests.iter().all(Option::is_none) {
             return Err(invalid("requests", "has none that is under way"));
         }
-        let live = requests.iter().flatten().map(|request| &request.0);
-        let first = nearwire::wait_any_deadline(live, deadline(timeout)?)?;
-        let mut positions = (0..count).filter(|&position| requests[position].is_some());
-        *position = positions.nth(first).expect("it is one of those given");
+        *position =
+            position_of(requests, nearwire::wait_any_deadline(live(requests), deadline(timeout)?)?);
         end(&mut requests[*position], Request::wait, status)
     })
 }

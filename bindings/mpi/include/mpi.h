@@ -111,6 +111,8 @@ typedef struct MPI_ABI_Datatype *MPI_Datatype;
 #define MPI_2INT ((MPI_Datatype)0x22b)
 #define MPI_SHORT_INT ((MPI_Datatype)0x22c)
 #define MPI_LONG_DOUBLE_INT ((MPI_Datatype)0x22d)
+#define MPI_2REAL ((MPI_Datatype)0x230)
+#define MPI_2DOUBLE_PRECISION ((MPI_Datatype)0x231)
 #define MPI_2INTEGER ((MPI_Datatype)0x232)
 #define MPI_C_BOOL ((MPI_Datatype)0x238)
 #define MPI_CXX_BOOL ((MPI_Datatype)0x239)
@@ -274,6 +276,7 @@ NEARWIRE_MPI(int, MPI_Comm_free_keyval, (int *comm_keyval));
 NEARWIRE_MPI(int, MPI_Comm_set_attr, (MPI_Comm comm, int comm_keyval, void *attribute_val));
 NEARWIRE_MPI(int, MPI_Comm_get_attr, (MPI_Comm comm, int comm_keyval, void *attribute_val,
         int *flag));
+NEARWIRE_MPI(int, MPI_Attr_get, (MPI_Comm comm, int keyval, void *attribute_val, int *flag));
 NEARWIRE_MPI(int, MPI_Comm_delete_attr, (MPI_Comm comm, int comm_keyval));
 
 /* collectives */
@@ -368,6 +371,10 @@ NEARWIRE_MPI(int, MPI_Type_size_x, (MPI_Datatype datatype, MPI_Count *size));
 NEARWIRE_MPI(int, MPI_Type_get_extent, (MPI_Datatype datatype, MPI_Aint *lb, MPI_Aint *extent));
 NEARWIRE_MPI(int, MPI_Type_get_true_extent, (MPI_Datatype datatype, MPI_Aint *true_lb,
         MPI_Aint *true_extent));
+NEARWIRE_MPI(int, MPI_Type_get_extent_x, (MPI_Datatype datatype, MPI_Count *lb,
+        MPI_Count *extent));
+NEARWIRE_MPI(int, MPI_Type_get_true_extent_x, (MPI_Datatype datatype, MPI_Count *true_lb,
+        MPI_Count *true_extent));
 NEARWIRE_MPI(int, MPI_Type_set_name, (MPI_Datatype datatype, const char *type_name));
 NEARWIRE_MPI(int, MPI_Type_get_name, (MPI_Datatype datatype, char *type_name, int *resultlen));
 NEARWIRE_MPI(int, MPI_Get_address, (const void *location, MPI_Aint *address));
@@ -375,6 +382,8 @@ NEARWIRE_MPI(MPI_Aint, MPI_Aint_add, (MPI_Aint base, MPI_Aint disp));
 NEARWIRE_MPI(MPI_Aint, MPI_Aint_diff, (MPI_Aint addr1, MPI_Aint addr2));
 NEARWIRE_MPI(int, MPI_Get_count, (const MPI_Status *status, MPI_Datatype datatype, int *count));
 NEARWIRE_MPI(int, MPI_Get_elements, (const MPI_Status *status, MPI_Datatype datatype, int *count));
+NEARWIRE_MPI(int, MPI_Get_elements_x, (const MPI_Status *status, MPI_Datatype datatype,
+        MPI_Count *count));
 
 /* environment */
 NEARWIRE_MPI(int, MPI_Init, (int *argc, char ***argv));
@@ -404,6 +413,9 @@ NEARWIRE_MPI(int, MPI_Comm_call_errhandler, (MPI_Comm comm, int errorcode));
 NEARWIRE_MPI(int, MPI_Errhandler_free, (MPI_Errhandler *errhandler));
 NEARWIRE_MPI(int, MPI_Error_class, (int errorcode, int *errorclass));
 NEARWIRE_MPI(int, MPI_Error_string, (int errorcode, char *string, int *resultlen));
+NEARWIRE_MPI(int, MPI_Add_error_class, (int *errorclass));
+NEARWIRE_MPI(int, MPI_Add_error_code, (int errorclass, int *errorcode));
+NEARWIRE_MPI(int, MPI_Add_error_string, (int errorcode, const char *string));
 
 /* groups */
 NEARWIRE_MPI(int, MPI_Group_size, (MPI_Group group, int *size));
@@ -435,6 +447,10 @@ NEARWIRE_MPI(int, MPI_Info_get, (MPI_Info info, const char *key, int valuelen, c
         int *flag));
 NEARWIRE_MPI(int, MPI_Info_get_nkeys, (MPI_Info info, int *nkeys));
 NEARWIRE_MPI(int, MPI_Info_get_nthkey, (MPI_Info info, int n, char *key));
+NEARWIRE_MPI(int, MPI_Info_get_valuelen, (MPI_Info info, const char *key, int *valuelen,
+        int *flag));
+NEARWIRE_MPI(int, MPI_Comm_set_info, (MPI_Comm comm, MPI_Info info));
+NEARWIRE_MPI(int, MPI_Comm_get_info, (MPI_Comm comm, MPI_Info *info_used));
 
 /* packing */
 NEARWIRE_MPI(int, MPI_Pack, (const void *inbuf, int incount, MPI_Datatype datatype, void *outbuf,

@@ -109,6 +109,10 @@ impl Data {
         datatype: MPI_Datatype,
         parts: std::ops::Range<usize>,
     ) -> Result<Self> {
+        // The standard asks for a datatype even here, but MPICH does not, and programs leave it out.
+        if count == 0 && datatype == MPI_DATATYPE_NULL {
+            return Ok(Self::NONE);
+        }
         let (count, layout) = (pointers::count(count)?, library()?.datatypes.committed(datatype)?);
         let offset = layout.extents((count * parts.start) as isize)?;
         // SAFETY: the caller's promise.

@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::Write;
 use std::rc::Rc;
-use std::sync::{Mutex, PoisonError};
 
 use nearwire::Error;
 
 use crate::abi::*;
+use crate::codes::{class_name, codes};
 use crate::comm::Comm;
 use crate::library::library;
 
@@ -95,25 +95,12 @@ impl Handler {
     }
 }
 
-static LAST_ERROR: Mutex<(c_int, String)> = Mutex::new((MPI_SUCCESS, String::new()));
-
-pub fn class_name(class: c_int) -> Option<&'static str> {
-    ERROR_CLASSES.iter().find(|(known, _)| *known == class).map(|(_, name)| *name)
-}
-
-/// A code is its class, so only the latest error has details.
-pub fn describe(code: c_int) -> Option<String> {
-    let last = LAST_ERROR.lock().unwrap_or_else(PoisonError::into_inner);
-    let name = class_name(code)?;
-    Some(if code != MPI_SUCCESS && last.0 == code { last.1.clone() } else { name.into() })
-}
-
 /// Gives a failure to its handler, and returns its code if that does.
 #[cold]
 pub fn raise(call: &str, comm: Option<MPI_Comm>, failure: Failure) -> c_int {
     let Details { class, reason, comm: known } = *failure.0;
     let text = format!("{} in {call}: {reason}", class_name(class).unwrap_or("an error"));
-    *LAST_ERROR.lock().unwrap_or_else(PoisonError::into_inner) = (class, text.clone());
+    codes().latest = (class, text.clone());
     let comm = known.or_else(|| {
         let library = library().ok()?;
         Some(

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::{MPI_Comm, MPI_ERR_INTERN, MPI_SUCCESS};
 use crate::error::{Failure, Result, raise};
+use crate::library::running;
 
 /// Exports a function under its name, and for profilers under that with a `P` in front. If it returns
 /// a `Result`, a failure goes to the error handler of its first communicator.
@@ -39,6 +40,13 @@ pub(crate) use export;
 
 #[inline(always)]
 pub fn guard(call: &'static str, comm: Option<MPI_Comm>, body: impl FnOnce() -> Result) -> c_int {
+    let body = || {
+        let result = body();
+        if let Some(library) = comm.and_then(|_| running()) {
+            library.orphans.catch_up();
+        }
+        result
+    };
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => MPI_SUCCESS,
         Ok(Err(failure)) => raise(call, comm, failure),

@@ -103,6 +103,7 @@ impl<H: Handle, T> Table<H, T> {
     }
 
     /// Runs `body` with a way to look up many objects at once.
+    #[inline(always)]
     pub fn view<R>(&self, body: impl FnOnce(View<H, T>) -> R) -> R {
         body(View(&self.0.borrow(), PhantomData))
     }
@@ -110,7 +111,16 @@ impl<H: Handle, T> Table<H, T> {
 
 pub struct View<'a, H, T>(&'a SlotMap<DefaultKey, T>, PhantomData<H>);
 
+impl<H, T> Copy for View<'_, H, T> {}
+
+impl<H, T> Clone for View<'_, H, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 impl<'a, H: Handle, T> View<'a, H, T> {
+    #[inline(always)]
     pub fn get(&self, handle: H) -> Option<&'a T> {
         self.0.get(Table::<H, T>::key(handle))
     }

@@ -9,8 +9,8 @@
 //! | `calls/` | the MPI functions |
 //! | `comm`, `operator`, `transfer`, `datatype/` | what their handles stand for |
 //! | `data` | a buffer, count and datatype, as bytes |
-//! | `library`, `handles` | the state of the process |
-//! | `abi`, `pointers`, `export`, `error` | the boundary |
+//! | `library`, `handles`, `orphans` | the state of the process |
+//! | `abi`, `pointers`, `export`, `error`, `codes` | the boundary |
 
 #![allow(unsafe_code, reason = "a binding")]
 #![allow(non_camel_case_types, non_snake_case, reason = "these are the standard's names")]
@@ -18,6 +18,7 @@
 
 mod abi;
 mod calls;
+mod codes;
 mod comm;
 mod data;
 mod datatype;
@@ -26,5 +27,6 @@ mod export;
 mod handles;
 mod library;
 mod operator;
+mod orphans;
 mod pointers;
 mod transfer;

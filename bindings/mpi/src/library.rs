@@ -1,34 +1,34 @@
 //! The state of the process.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::rc::Rc;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::ThreadId;
 
-use nearwire::{Buffer, World};
+use nearwire::{Buffer, Error, World};
 use rustc_hash::FxHashMap;
 
 use crate::abi::*;
 use crate::comm::{Comm, Keyval};
 use crate::datatype::Datatypes;
-use crate::error::{Failure, Result, ensure};
+use crate::error::{Failure, Result, ensure, raise};
 use crate::handles::Table;
 use crate::operator::UserOperator;
-use crate::transfer::{Matched, Request, Transfer};
+use crate::orphans::Orphans;
+use crate::transfer::{Matched, Request};
 
 /// For state that the standard lets only one thread use at a time.
-pub struct Serialized<T>(pub T);
+struct Serialized<T>(T);
 
 // SAFETY: we provide `MPI_THREAD_SERIALIZED` at most, so the program orders all calls that touch it.
 // nearwire's handles are not `Send` only because they share state without a lock.
 unsafe impl<T> Sync for Serialized<T> {}
-// SAFETY: as above.
-unsafe impl<T> Send for Serialized<T> {}
 
-static LIBRARY: OnceLock<Serialized<Library>> = OnceLock::new();
+/// Set from `MPI_Init` to `MPI_Finalize`. The library itself is never dropped.
+static RUNNING: Serialized<Cell<Option<&'static Library>>> = Serialized(Cell::new(None));
+/// Any thread may ask for these at any time.
+static IS_INITIALIZED: AtomicBool = AtomicBool::new(false);
 static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
 
 pub struct Library {
@@ -46,11 +46,12 @@ pub struct Library {
     pub handlers: Table<MPI_Errhandler, MPI_Comm_errhandler_function>,
     pub keyvals: RefCell<FxHashMap<c_int, Keyval>>,
     pub last_keyval: Cell<c_int>,
+    /// What the attribute `MPI_LASTUSEDCODE` points to.
+    pub last_code: Cell<c_int>,
 
     pub requests: Table<MPI_Request, Request>,
     pub messages: Table<MPI_Message, Matched>,
-    /// Buffered sends, and requests that were freed while under way.
-    pub orphans: RefCell<VecDeque<Transfer>>,
+    pub orphans: Orphans,
     /// The address and the length given to `MPI_Buffer_attach`.
     pub attached: Cell<Option<(usize, c_int)>>,
     /// Polls in a row that found nothing.
@@ -66,14 +67,18 @@ pub fn library() -> Result<&'static Library> {
         let when = if is_finalized() { "after MPI_Finalize" } else { "before MPI_Init" };
         Failure::new(MPI_ERR_OTHER, format_args!("it cannot be called {when}"))
     }
-    LIBRARY.get().filter(|_| !is_finalized()).map(|library| &library.0).ok_or_else(unavailable)
-}
-
-pub fn is_initialized() -> bool {
-    LIBRARY.get().is_some()
+    running().ok_or_else(unavailable)
 }
 
 #[inline(always)]
+pub fn running() -> Option<&'static Library> {
+    RUNNING.0.get()
+}
+
+pub fn is_initialized() -> bool {
+    IS_INITIALIZED.load(Ordering::Acquire)
+}
+
 pub fn is_finalized() -> bool {
     IS_FINALIZED.load(Ordering::Relaxed)
 }
@@ -99,27 +104,36 @@ pub fn initialize(thread_level: c_int) -> Result {
         handlers: Table::default(),
         keyvals: RefCell::default(),
         last_keyval: Cell::new(MPI_UNIVERSE_SIZE + 1000),
+        last_code: Cell::new(MPI_ERR_LASTCODE),
         requests: Table::default(),
         messages: Table::default(),
-        orphans: RefCell::default(),
+        orphans: Orphans::default(),
         attached: Cell::new(None),
         misses: Cell::new(0),
         allocations: RefCell::default(),
     };
-    LIBRARY.get_or_init(|| Serialized(library));
+    RUNNING.0.set(Some(Box::leak(library.into())));
+    IS_INITIALIZED.store(true, Ordering::Release);
     Ok(())
 }
 
 impl Library {
-    /// Its objects stay, so that memory from `MPI_Alloc_mem` does.
-    pub fn finalize(&self) -> Result {
-        self.comm_self.delete_attributes()?;
-        self.comm_world.delete_attributes()?;
-        self.world.barrier()?;
-        self.sweep_orphans(usize::MAX);
-        self.world.clone().close()?;
+    /// Returns the call's code. Memory from `MPI_Alloc_mem` stays.
+    pub fn finalize(&self) -> c_int {
+        let deleted = self.comm_self.delete_attributes().and(self.comm_world.delete_attributes());
+        let met = match self.world.barrier() {
+            // The program has heard of that in an earlier collective.
+            Err(Error::Mismatch { .. } | Error::Abandoned { .. }) => Ok(()),
+            result => result,
+        };
+        self.orphans.catch_up();
+        let result = deleted.and(met.and(self.world.clone().close()).map_err(Failure::from));
+        // The error handler still needs the library.
+        let code =
+            result.map_or_else(|failure| raise("MPI_Finalize", None, failure), |()| MPI_SUCCESS);
         IS_FINALIZED.store(true, Ordering::Relaxed);
-        Ok(())
+        RUNNING.0.set(None);
+        code
     }
 
     #[inline(always)]
@@ -138,36 +152,10 @@ impl Library {
             .clone()
     }
 
-    pub fn adopt(&self, orphan: Transfer) {
-        self.orphans.borrow_mut().push_back(orphan);
-        self.sweep_orphans(2);
-    }
-
-    /// Lets go of the orphans that have finished, looking past at most `patience` that have not.
-    #[inline(always)]
-    pub fn sweep_orphans(&self, patience: usize) {
-        #[cold]
-        fn sweep(orphans: &mut VecDeque<Transfer>, mut patience: usize) {
-            for _ in 0..orphans.len() {
-                let Some(orphan) = orphans.pop_front_if(|_| patience > 0) else { break };
-                if orphan.test() {
-                    // The standard leaves no way to report its failure.
-                    drop(orphan.finish());
-                } else {
-                    orphans.push_back(orphan);
-                    patience -= 1;
-                }
-            }
-        }
-        let mut orphans = self.orphans.borrow_mut();
-        if !orphans.is_empty() {
-            sweep(&mut orphans, patience);
-        }
-    }
-
     /// Notes how a poll went. A loop of polls must not keep the core from the rank that it waits for.
     pub fn polled(&self, has_found: bool) -> c_int {
         const MISSES_PER_YIELD: u32 = 8;
+        self.orphans.catch_up();
         self.misses.set(if has_found { 0 } else { self.misses.get().wrapping_add(1) });
         if !has_found && self.misses.get().is_multiple_of(MISSES_PER_YIELD) {
             std::thread::yield_now();

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::c_int;
+use std::ops::Range;
 use std::rc::Rc;
 
 use nearwire::Operator;
@@ -98,16 +99,24 @@ impl Operator<u8> for Reducer {
     }
 }
 
+/// The bytes of an item that a function may touch. It may assign whole structs, of which the datatype
+/// has only some fields. Bounds that lie far off are those of a subarray.
+fn reach(layout: &Layout) -> Range<isize> {
+    const FARTHEST: isize = 16 << 20;
+    let (Range { start, end }, upper_bound) =
+        (layout.span.clone(), layout.lower_bound + layout.extent);
+    layout.lower_bound.clamp(start - FARTHEST, start)..upper_bound.clamp(end, end + FARTHEST)
+}
+
 impl User {
     fn new(operator: UserOperator, datatype: MPI_Datatype, layout: Rc<Layout>) -> Result<Self> {
         if layout.is_contiguous(2) && layout.span.start == 0 {
             return Ok(Self { operator, datatype, layout, batch: c_int::MAX as usize, room: None });
         }
         // Items that overlap or run backwards go one at a time.
-        let (extent, span) = (layout.extent.max(0) as usize, layout.span.len());
-        let batch = if extent >= span.max(1) { (BATCH / extent).max(1) } else { 1 };
-        // A function may assign whole structs, with the padding that follows their last field.
-        let len = (batch - 1) * extent + span + extent.saturating_sub(span).min(BATCH) + ALIGNMENT;
+        let (extent, reach) = (layout.extent.max(0) as usize, reach(&layout).len());
+        let batch = if extent >= layout.span.len().max(1) { (BATCH / extent).max(1) } else { 1 };
+        let len = ((batch - 1) * extent).saturating_add(reach).saturating_add(ALIGNMENT);
         Ok(Self {
             operator,
             datatype,
@@ -133,7 +142,7 @@ impl User {
         };
         let Some(room) = &self.room else { return call(lower.as_ptr(), higher.as_mut_ptr()) };
         let bases = room.borrow_mut().each_mut().map(|room| {
-            let base = room.as_mut_ptr().wrapping_offset(-self.layout.span.start);
+            let base = room.as_mut_ptr().wrapping_offset(-reach(&self.layout).start);
             base.map_addr(|base| base.wrapping_add(base.wrapping_neg() % ALIGNMENT))
         });
         // SAFETY: the room was measured for a batch, from wherever aligning puts its base.

@@ -170,7 +170,7 @@ impl Plan {
         if self.kind != Kind::Buffered {
             return Ok(transfer);
         }
-        library.adopt(transfer);
+        library.orphans.adopt_buffered(transfer);
         Ok(Transfer::over(MPI_Status::EMPTY))
     }
 }
@@ -213,9 +213,12 @@ impl Transfer {
         if let Stage::Running(request) = &self.stage { Some(request) } else { None }
     }
 
-    /// Whether it sends from a copy, as a buffered send does.
-    pub fn is_buffered(&self) -> bool {
-        self.capacity.is_none() && self.staging.is_some()
+    pub fn needs_unpacking(&self) -> bool {
+        self.capacity.is_some() && self.staging.is_some()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.running().is_none_or(nearwire::Request::is_done)
     }
 
     pub fn test(&self) -> bool {
@@ -238,9 +241,10 @@ impl Transfer {
         if let Stage::Over(outcome) = &self.stage { Some(outcome.0) } else { None }
     }
 
-    /// One that has met its match goes on, since a cancelled receive must leave its buffer untouched.
+    /// A receive that has met its match goes on, since a cancelled one must leave its buffer as it
+    /// was. So does a send, which a probe may have promised to its receiver.
     pub fn cancel(self) -> Self {
-        if self.running().is_none_or(raw::is_matched) {
+        if self.capacity.is_none() || self.running().is_none_or(raw::is_matched) {
             return self;
         }
         Self {

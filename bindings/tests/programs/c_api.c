@@ -61,10 +61,11 @@ static void requests(void) {
     OK(nw_wait_all(pending, 3, statuses));
     CHECK(unused == before && statuses[0].source == before && statuses[2].source == after);
     OK(nw_send(right, 11, &rank, sizeof rank));
-    OK(nw_irecv(left, 11, &unused, 1, &pending[0]));
-    OK(nw_irecv(left, 12, &unused, 1, &pending[1]));
-    EQUAL(nw_wait_all(pending, 2, NULL), NW_ERR_TOO_LONG);
-    CHECK(!pending[0] && !pending[1]);
+    OK(nw_irecv(left, 12, &unused, 1, &pending[0]));
+    OK(nw_irecv(left, 11, &unused, 1, &pending[2]));
+    EQUAL(nw_wait_all(pending, 3, NULL), NW_ERR_TOO_LONG);
+    CHECK(pending[0] && !pending[2]);
+    EQUAL(nw_cancel(&pending[0], NULL), NW_ERR_CANCELLED);
 }
 
 static void shared_memory(void) {
@@ -187,8 +188,7 @@ static void groups(void) {
     EQUAL(size, getenv("NEARWIRE_TRANSPORTS") ? 1 : 3);
     EQUAL(nw_subgroup(world, ranks, 2, &made[3]), rank == 1 ? NW_ERR_ARGUMENT : NW_OK);
     if (rank != 1) OK(nw_barrier(made[3]));
-    number = nw_broadcast(made[0], 0, large[2], rank == 1 ? 4 : 8);
-    EQUAL(number ? number : nw_barrier(made[0]), NW_ERR_COLLECTIVE);
+    EQUAL(nw_broadcast(made[0], 0, large[2], rank == 1 ? 4 : 8), rank == 1 ? NW_ERR_COLLECTIVE : NW_OK);
     FAILS(nw_finalize(&made[0]), NW_ERR_ARGUMENT, "`world`");
     for (int index = 0; index < 4; index++) OK(nw_group_free(&made[index]));
 }

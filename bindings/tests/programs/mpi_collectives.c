@@ -123,14 +123,14 @@ static void predefined_operators(void) {
 }
 
 /* A number and ten to the count of its digits, with gaps around both. */
-struct digits { char gap; int value; char other_gap; long scale; };
+struct digits { char gap, name[200]; int value; char other_gap; long scale; };
 
 static void concatenate(void *lower, void *higher, int *len, MPI_Datatype *type) {
     int size;
     MPI_Type_size(*type, &size);
     EQUAL(size, sizeof(int) + sizeof(long));
     for (struct digits *a = lower, *b = higher; a < (struct digits *)lower + *len; a++, b++)
-        b->value += a->value * b->scale, b->scale *= a->scale;
+        *b = (struct digits){b->gap, .value = a->value * b->scale + b->value, .scale = a->scale * b->scale};
 }
 
 static void user_operators(void) {

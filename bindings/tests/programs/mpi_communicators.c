@@ -53,6 +53,12 @@ static void groups_and_communicators(void) {
     int is_alone = getenv("NEARWIRE_TRANSPORTS") != NULL;
     COMM(MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, -rank, MPI_INFO_NULL, &comm), is_alone ? rank : 3, is_alone ? -1 : 2);
 
+    MPI_Info hint;
+    MPI_Info_create(&hint);
+    MPI_Info_set(hint, "mpi_hw_resource_type", "mpi_shared_memory");
+    COMM(MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, hint, &comm), is_alone ? rank : 0, is_alone ? -1 : 1);
+    MPI_Info_free(&hint);
+
     MPI_Comm_split(WORLD, 0, -rank, &comm);
     MPI_Comm_compare(comm, WORLD, &result);
     EQUAL(result, MPI_SIMILAR);
@@ -72,6 +78,9 @@ static void grids(void) {
     dims[0] = 0, dims[1] = 3;
     MPI_Dims_create(60, 3, dims);
     INTS(dims, 5, 3, 4);
+    dims[0] = dims[1] = dims[2] = 0;
+    MPI_Dims_create(5040, 3, dims);
+    INTS(dims, 21, 16, 15);
 
     MPI_Comm made, grid, comm;
     MPI_Cart_create(WORLD, 2, (int[]){2, 2}, (int[]){0, 1}, 0, &made);
@@ -139,6 +148,14 @@ static void attributes_and_queries(void) {
     MPI_Comm_get_attr(WORLD, MPI_TAG_UB, &value, &flag);
     MPI_Sendrecv_replace(&flag, 1, MPI_INT, after, *value, before, *value, WORLD, MPI_STATUS_IGNORE);
     CHECK(flag && *value >= 32767);
+    int class, code;
+    MPI_Add_error_class(&class);
+    MPI_Add_error_code(class, &code);
+    MPI_Add_error_string(code, "no convergence");
+    MPI_Error_class(code, &major);
+    MPI_Error_string(code, text, &len);
+    MPI_Attr_get(WORLD, MPI_LASTUSEDCODE, &value, &flag);
+    CHECK(major == class && strcmp(text, "no convergence") == 0 && *value >= class);
     MPI_Get_version(&major, &minor);
     CHECK(major == MPI_VERSION && minor == MPI_SUBVERSION);
     MPI_Abi_get_version(&major, &minor);

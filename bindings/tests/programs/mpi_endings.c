@@ -1,4 +1,4 @@
-/* Rank 1 ends the job in the way that the argument names. The others wait in a reduction. */
+/* Rank 1 ends the job in the way that the argument names. The others wait for it. */
 
 #define _DEFAULT_SOURCE
 #include <mpi.h>
@@ -18,6 +18,13 @@ int main(int argc, char **argv) {
         if (strcmp(argv[1], "fatal") == 0) MPI_Send(&rank, 1, MPI_INT, 9, 0, MPI_COMM_WORLD);
         raise(SIGKILL);
     }
+    /* Nobody sends for the first receive. */
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    for (int index = 0; index < 2; index++)
+        MPI_Irecv(NULL, 0, MPI_INT, index ? 1 : rank ? 0 : 2, 0, MPI_COMM_WORLD, &requests[index]);
+    EQUAL(MPI_Waitall(2, requests, statuses), MPI_ERR_IN_STATUS);
+    CHECK(statuses[0].MPI_ERROR != MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_ERR_PROC_ABORTED);
     EQUAL(MPI_Allreduce(MPI_IN_PLACE, &rank, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_PROC_ABORTED);
     puts("survived");
     return 0;

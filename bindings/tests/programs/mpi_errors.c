@@ -151,10 +151,39 @@ static void short_buffers_in_collectives(void) {
             default: code = MPI_Alltoall(MPI_IN_PLACE, 0, MPI_INT, all, own, MPI_INT, comm);
             }
             if (rank == 1 && form < 3) EQUAL(code, MPI_ERR_TRUNCATE);
-            CHECK(code != MPI_SUCCESS || MPI_Barrier(comm) != MPI_SUCCESS);
+            if (form == 3) CHECK(code != MPI_SUCCESS);
             MPI_Comm_free(&comm);
         }
     }
+}
+
+static void small_mistakes_leave_no_message_for_the_next_call(void) {
+    int own[] = {rank, -1}, *all = fenced(4);
+    EQUAL(MPI_Gather(own, rank ? 1 : 2, MPI_INT, all, 1, MPI_INT, 0, WORLD), rank ? MPI_SUCCESS : MPI_ERR_TRUNCATE);
+    EQUAL(MPI_Scatter(all, 1, MPI_INT, own, rank ? 1 : 0, MPI_INT, 0, WORLD), rank ? MPI_SUCCESS : MPI_ERR_TRUNCATE);
+    EQUAL(MPI_Allgather(own, rank ? 1 : 2, MPI_INT, all, 1, MPI_INT, WORLD), rank ? MPI_ERR_OTHER : MPI_ERR_TRUNCATE);
+    EQUAL(MPI_Bcast(own, rank == 3 ? 1 : 2, MPI_INT, 0, WORLD), rank == 3 ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
+    own[0] = 10 + rank;
+    OK(MPI_Allgather(own, 1, MPI_INT, all, 1, MPI_INT, WORLD));
+    INTS(all, 10, 11, 12, 13);
+}
+
+static void a_send_is_never_cancelled(void) {
+    MPI_Request request;
+    MPI_Status status;
+    int got, flag;
+    MPI_Issend(&rank, 1, MPI_INT, after, 0, WORLD, &request);
+    MPI_Cancel(&request);
+    MPI_Recv(&got, 1, MPI_INT, before, 0, WORLD, IGNORE);
+    MPI_Wait(&request, &status);
+    MPI_Test_cancelled(&status, &flag);
+    CHECK(!flag && got == before);
+}
+
+/* It leaves the world unfit for collectives, which must not keep MPI_Finalize from its work. */
+static void different_calls(void) {
+    int number = 0, code = rank ? MPI_Barrier(WORLD) : MPI_Scan(MPI_IN_PLACE, &number, 1, MPI_INT, MPI_SUM, WORLD);
+    CHECK(code != MPI_SUCCESS || MPI_Barrier(WORLD) != MPI_SUCCESS);
 }
 
 static void a_root_may_send_from_read_only_memory(void) {
@@ -199,4 +228,5 @@ static void handlers(void) {
 }
 
 PARTS(wrong_numbers, wrong_handles, short_receives_consume_their_message, short_buffers_in_collectives,
-      a_root_may_send_from_read_only_memory, handlers)
+      small_mistakes_leave_no_message_for_the_next_call, a_send_is_never_cancelled,
+      a_root_may_send_from_read_only_memory, handlers, different_calls)

@@ -164,6 +164,35 @@ static void freed_requests_go_on(void) {
     MPI_Free_mem(shared);
 }
 
+static void freed_receives_are_unpacked_in_time(void) {
+    MPI_Datatype gapped = every_other(2);
+    MPI_Request request;
+    static int got[2][4];
+    for (int tag = 0; tag < 2; tag++) {
+        MPI_Irecv(got[tag], 1, gapped, before, tag, WORLD, &request);
+        MPI_Request_free(&request);
+    }
+    for (int tag = 1; tag >= 0; tag--) {
+        int nothing = 0;
+        MPI_Ssend((int[]){7, 8}, 2, MPI_INT, after, tag, WORLD);
+        MPI_Allreduce(MPI_IN_PLACE, &nothing, 1, MPI_INT, MPI_SUM, WORLD);
+        INTS(got[tag], 7, 0, 8, 0);
+    }
+
+    /* Detaching waits only for buffered sends. */
+    void *unused;
+    int size;
+    MPI_Type_free(&gapped);
+    gapped = every_other(LARGE / 2);
+    MPI_Buffer_attach(incoming, 1000);
+    MPI_Issend(outgoing, 1, gapped, after, 2, WORLD, &request);
+    MPI_Request_free(&request);
+    MPI_Buffer_detach(&unused, &size);
+    MPI_Barrier(WORLD);
+    MPI_Recv(incoming, LARGE, MPI_INT, before, 2, WORLD, MPI_STATUS_IGNORE);
+    MPI_Type_free(&gapped);
+}
+
 static void *wait_in_a_thread(void *request) {
     int is_main;
     MPI_Is_thread_main(&is_main);
@@ -183,4 +212,5 @@ static void threads_take_turns(void) {
     check_received(LARGE, 1, 4);
 }
 
-PARTS(every_mode, exchanges, synchronous_and_persistent, any_and_some, probes, freed_requests_go_on, threads_take_turns)
+PARTS(every_mode, exchanges, synchronous_and_persistent, any_and_some, probes, freed_requests_go_on,
+      freed_receives_are_unpacked_in_time, threads_take_turns)

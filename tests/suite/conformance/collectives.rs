@@ -385,30 +385,52 @@ fn a_death_on_one_node_is_named_on_the_others() {
 
 #[test]
 fn ranks_that_disagree_get_an_error_and_never_hang() {
-    job(10).run_unless_guest(|world| {
-        for (number, call) in COLLECTIVES.into_iter().enumerate() {
-            let next = COLLECTIVES[(number + 1) % COLLECTIVES.len()];
-            let ways = [(8, 16), (16, 8), (8, 300_000), (300_000, 8)];
+    job(10).run_unless_guest(|outer| {
+        let spread = on_nodes(&outer, &[0, 0, 0, 1, 1, 1, 1, 2, 2, 3])?;
+        let ways =
+            [(8, 16), (16, 8), (8, 0), (0, 8), (8, 300_000), (300_000, 8), (300_000, 300_001)];
+        for (world, call) in
+            [&outer, &spread].into_iter().flat_map(|world| COLLECTIVES.map(|call| (world, call)))
+        {
             for ((usual, odd), culprit) in
                 ways.into_iter().flat_map(|way| [2, 6, 9].map(|rank| (way, rank)))
             {
                 let group = world.duplicate()?;
                 let result = call(&group, if world.rank() == culprit { odd } else { usual });
-                let result = result.and_then(|()| next(&group, 8)).and_then(|()| group.barrier());
                 let mut found = u8::from(matches!(result, Err(Error::Mismatch { .. })));
-                assert_fails!(result, Error::Mismatch { .. } | Error::Abandoned { .. });
+                // Whatever was sent in that call must not turn up in the next.
+                let mut sum = world.rank();
+                match group.allreduce(&mut sum, Sum) {
+                    Ok(()) => assert_eq!(sum, 45),
+                    failed => {
+                        assert_fails!(failed, Error::Mismatch { .. } | Error::Abandoned { .. })
+                    }
+                }
                 world.allreduce(&mut found, Max)?;
-                assert_eq!(found, 1);
+                assert_eq!(found, 1, "{usual} bytes, and {odd} at rank {culprit}");
             }
         }
-        let group = world.duplicate()?;
         let result =
-            if world.rank() == 4 { group.barrier() } else { group.allreduce(&mut 0u8, Sum) };
+            if outer.rank() == 4 { outer.barrier() } else { outer.allreduce(&mut 0u8, Sum) };
         assert_fails!(
-            result.and_then(|()| group.barrier()),
+            result.and_then(|()| outer.barrier()),
             Error::Mismatch { .. } | Error::Abandoned { .. }
         );
-        world.barrier()
+        spread.barrier()
+    });
+}
+
+#[test]
+fn a_small_mistake_in_a_length_fails_all_that_it_reaches_and_no_later_call() {
+    job(6).run_everywhere(|world| {
+        let mut data = vec![1u8; if world.rank() == 3 { 7 } else { 8 }];
+        assert_fails!(
+            world.allreduce(&mut data, Sum),
+            Error::Mismatch { .. } | Error::Abandoned { .. }
+        );
+        // Rank 3 passes it on to 4 and 5.
+        assert_eq!(world.broadcast(0, &mut data).is_err(), world.rank() >= 3);
+        check_all(&world, &[5])
     });
 }
 

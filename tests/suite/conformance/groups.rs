@@ -104,3 +104,18 @@ fn the_numbers_of_dropped_groups_are_used_again_unless_a_message_is_left() {
         world.barrier()
     });
 }
+
+#[test]
+fn a_scope_finishes_a_receive_whose_group_has_been_dropped() {
+    job(2).run_unless_guest(|world| {
+        if world.rank() == 1 {
+            let group = world.duplicate()?;
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            return group.channel(0)?.send(0, &7u8);
+        }
+        let mut number = 0u8;
+        world.scope(|scope| scope.irecv(&world.duplicate()?.any(), 0, &mut number).map(drop))?;
+        assert_eq!(number, 7);
+        Ok(())
+    });
+}

@@ -244,3 +244,19 @@ fn each_thread_has_a_world_of_its_own() {
         [0, 1, 2].map(serve).into_iter().try_for_each(|thread| thread.join().unwrap())
     });
 }
+
+#[test]
+fn waiting_for_all_ends_at_the_first_failure_wherever_it_stands() {
+    job(2).run_everywhere(|world| {
+        let (_, other) = pair(&world);
+        let mut requests = vec![other.irecv(1, vec![0u8; 9])?, other.irecv(2, vec![0; 9])?];
+        other.send(2, &[0u8; 10])?;
+        assert_eq!(nearwire::wait_all(&requests)?, Some(1));
+        assert_fails!(requests.remove(1).wait(), Error::TooLong { .. });
+        world.barrier()?;
+        requests.push(other.isend(1, vec![5; 9])?);
+        assert_eq!(nearwire::wait_all(&requests)?, None);
+        assert!(requests.iter().all(nearwire::Request::is_done));
+        world.barrier()
+    });
+}

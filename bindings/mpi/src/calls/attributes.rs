@@ -1,6 +1,7 @@
 //! Attributes of communicators.
 
 use super::prelude::*;
+use crate::codes::codes;
 use crate::comm::Keyval;
 
 fn keyval_of(number: c_int) -> Result<Keyval> {
@@ -43,13 +44,7 @@ fn MPI_Comm_set_attr(comm: MPI_Comm, comm_keyval: c_int, attribute_val: Address)
     Ok(())
 }
 
-#[apply(export)]
-fn MPI_Comm_get_attr(
-    comm: MPI_Comm,
-    comm_keyval: c_int,
-    attribute_val: Slot,
-    flag: Out<c_int>,
-) -> Result {
+fn get(comm: MPI_Comm, comm_keyval: c_int, attribute_val: Slot, flag: Out<c_int>) -> Result {
     let fixed = |value: &'static c_int| Some(std::ptr::from_ref(value).cast_mut().cast());
     let value = match (comm_keyval, comm_of(comm)?.attribute(comm_keyval)) {
         (_, Some((_, value))) => Some(value),
@@ -57,12 +52,32 @@ fn MPI_Comm_get_attr(
         (MPI_IO, _) => fixed(&MPI_ANY_SOURCE),
         (MPI_HOST, _) => fixed(&MPI_PROC_NULL),
         (MPI_WTIME_IS_GLOBAL, _) => fixed(&0),
-        (MPI_LASTUSEDCODE, _) => fixed(&MPI_ERR_LASTCODE),
+        (MPI_LASTUSEDCODE, _) => {
+            let last = &library()?.last_code;
+            last.set(codes().last());
+            Some(last.as_ptr().cast())
+        }
         (MPI_APPNUM | MPI_UNIVERSE_SIZE, _) => None,
         _ => keyval_of(comm_keyval).map(|_| None)?,
     };
     flag.set(value.is_some().into())?;
     value.map_or(Ok(()), |value| attribute_val.set(value))
+}
+
+#[apply(export)]
+fn MPI_Comm_get_attr(
+    comm: MPI_Comm,
+    comm_keyval: c_int,
+    attribute_val: Slot,
+    flag: Out<c_int>,
+) -> Result {
+    get(comm, comm_keyval, attribute_val, flag)
+}
+
+/// The old name, by which many programs still ask for `MPI_TAG_UB`.
+#[apply(export)]
+fn MPI_Attr_get(comm: MPI_Comm, keyval: c_int, attribute_val: Slot, flag: Out<c_int>) -> Result {
+    get(comm, keyval, attribute_val, flag)
 }
 
 #[apply(export)]

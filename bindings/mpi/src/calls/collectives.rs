@@ -3,7 +3,7 @@
 //! `MPI_IN_PLACE` stands for the rank's own part of the other buffer, which is then copied first.
 
 use super::prelude::*;
-use crate::data::Row;
+use crate::data::{Row, zeroed};
 
 pub fn is_in_place(buffer: Source) -> bool {
     buffer.addr() == IN_PLACE
@@ -104,7 +104,9 @@ impl Parts {
     }
 }
 
-/// This rank's part, as its own arguments give it. If it also has `parts`, the two must agree.
+/// This rank's part, as its own arguments give it, and whether it agrees with that in `parts`.
+///
+/// If not, the rank must still make the call, or the others would wait for it. So it gets the latter.
 ///
 /// # Safety
 /// As for [`Data::new`].
@@ -114,12 +116,29 @@ unsafe fn own_part(
     datatype: MPI_Datatype,
     parts: Option<&Parts>,
     is_sent: bool,
-) -> Result<Data> {
+) -> Result<(Data, Result)> {
     // SAFETY: the caller's promise.
     let given = || unsafe { Data::new(buffer, count, datatype) };
-    let Some(Parts { own, .. }) = parts else { return given() };
+    let Some(Parts { own, .. }) = parts else { return Ok((given()?, Ok(()))) };
     let part = if is_in_place(buffer) { own.clone() } else { given()? };
-    if is_sent { check_own(&part, own) } else { check_own(own, &part) }.map(|()| part)
+    let agreement = if is_sent { check_own(&part, own) } else { check_own(own, &part) };
+    Ok((if agreement.is_ok() { part } else { own.clone() }, agreement))
+}
+
+/// Sends this rank's data, or what stands in for it, and has the receivers told which.
+fn contribute(
+    comm: &Comm,
+    (data, agreement): (Data, Result),
+    target: &Data,
+    call: impl FnOnce(&[u8], &mut [u8]) -> nearwire::Result<()>,
+) -> Result {
+    let result = data.transform(target, |data, target| {
+        if agreement.is_err() {
+            nearwire::raw::spoil_next_collective(&comm.group);
+        }
+        call(data, target)
+    });
+    agreement.and(result)
 }
 
 fn check_own(sent: &Data, received: &Data) -> Result {
@@ -135,8 +154,7 @@ fn all_of(parts: &Option<Parts>) -> (&Data, &[usize]) {
 
 #[apply(export)]
 fn MPI_Barrier(comm: MPI_Comm) -> Result {
-    comm_of(comm)?.group.barrier()?;
-    library().map(|library| library.sweep_orphans(usize::MAX))
+    Ok(comm_of(comm)?.group.barrier()?)
 }
 
 #[apply(export)]
@@ -176,7 +194,7 @@ fn MPI_Gather(
         let parts =
             Parts::at_root(&comm, root, || Parts::equal(&comm, recvbuf, recvcount, recvtype))?;
         let part = own_part(sendbuf, sendcount, sendtype, parts.as_ref(), true)?;
-        part.transform(all_of(&parts).0, |part, all| comm.group.gather(root, part, all))
+        contribute(&comm, part, all_of(&parts).0, |part, all| comm.group.gather(root, part, all))
     }
 }
 
@@ -201,22 +219,21 @@ fn MPI_Gatherv(
         })?;
         let (part, (all, lens)) =
             (own_part(sendbuf, sendcount, sendtype, parts.as_ref(), true)?, all_of(&parts));
-        part.transform(all, |part, all| comm.group.gatherv(root, part, all, lens))
+        contribute(&comm, part, all, |part, all| comm.group.gatherv(root, part, all, lens))
     }
 }
 
-/// In place, the root's part is received into a copy and dropped, since its buffer may be read-only.
+/// A root's part that is in place, or too short, goes to a copy, since its buffer may be read-only.
 fn scatter(
     all: &Data,
-    part: &Data,
+    (part, agreement): (Data, Result),
     is_in_place: bool,
-    body: impl FnOnce(&[u8], &mut [u8]) -> nearwire::Result<()>,
+    call: impl FnOnce(&[u8], &mut [u8]) -> nearwire::Result<()>,
 ) -> Result {
-    if is_in_place {
-        Ok(body(&all.read()?, &mut crate::data::zeroed(part.len())?)?)
-    } else {
-        all.transform(part, body)
+    if is_in_place || agreement.is_err() {
+        return agreement.and(call(&all.read()?, &mut zeroed(part.len())?).map_err(Failure::from));
     }
+    all.transform(&part, call)
 }
 
 #[apply(export)]
@@ -237,7 +254,7 @@ fn MPI_Scatter(
         let parts =
             Parts::at_root(&comm, root, || Parts::equal(&comm, sendbuf, sendcount, sendtype))?;
         let part = own_part(recvbuf, recvcount, recvtype, parts.as_ref(), false)?;
-        scatter(all_of(&parts).0, &part, is_in_place(recvbuf), |all, part| {
+        scatter(all_of(&parts).0, part, is_in_place(recvbuf), |all, part| {
             comm.group.scatter(root, all, part)
         })
     }
@@ -264,7 +281,7 @@ fn MPI_Scatterv(
         })?;
         let (part, (all, lens)) =
             (own_part(recvbuf, recvcount, recvtype, parts.as_ref(), false)?, all_of(&parts));
-        scatter(all, &part, is_in_place(recvbuf), |all, part| {
+        scatter(all, part, is_in_place(recvbuf), |all, part| {
             comm.group.scatterv(root, all, lens, part)
         })
     }
@@ -285,7 +302,7 @@ fn MPI_Allgather(
     unsafe {
         let parts = Parts::equal(&comm, recvbuf, recvcount, recvtype)?;
         let part = own_part(sendbuf, sendcount, sendtype, Some(&parts), true)?;
-        part.transform(&parts.all, |part, all| comm.group.allgather(part, all))
+        contribute(&comm, part, &parts.all, |part, all| comm.group.allgather(part, all))
     }
 }
 
@@ -305,18 +322,23 @@ fn MPI_Allgatherv(
     unsafe {
         let parts = Parts::listed(&comm, recvbuf, recvcounts, displs, recvtype)?;
         let part = own_part(sendbuf, sendcount, sendtype, Some(&parts), true)?;
-        part.transform(&parts.all, |part, all| comm.group.allgatherv(part, all, &parts.lens))
+        contribute(&comm, part, &parts.all, |part, all| {
+            comm.group.allgatherv(part, all, &parts.lens)
+        })
     }
 }
 
 /// In place, there is no `outgoing`.
 fn alltoall(comm: &Comm, outgoing: Option<Result<Parts>>, incoming: Parts) -> Result {
     let outgoing = outgoing.transpose()?;
-    let outgoing = outgoing.as_ref().unwrap_or(&incoming);
-    check_own(&outgoing.own, &incoming.own)?;
-    outgoing.all.transform(&incoming.all, |sent, received| match &incoming.lens[..] {
-        [] => comm.group.alltoall(sent, received),
-        lens => comm.group.alltoallv(sent, &outgoing.lens, received, lens),
+    let agreement =
+        outgoing.as_ref().map_or(Ok(()), |outgoing| check_own(&outgoing.own, &incoming.own));
+    let outgoing = outgoing.as_ref().filter(|_| agreement.is_ok()).unwrap_or(&incoming);
+    contribute(comm, (outgoing.all.clone(), agreement), &incoming.all, |sent, received| {
+        match &incoming.lens[..] {
+            [] => comm.group.alltoall(sent, received),
+            lens => comm.group.alltoallv(sent, &outgoing.lens, received, lens),
+        }
     })
 }
 

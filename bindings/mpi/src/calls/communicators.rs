@@ -62,7 +62,7 @@ fn MPI_Comm_split(comm: MPI_Comm, color: c_int, key: c_int, newcomm: Out<MPI_Com
     newcomm.set(comm.child((color != MPI_UNDEFINED).then_some(group), None)?)
 }
 
-/// No part of the hardware but the node is known, so the other types give `MPI_COMM_NULL`.
+/// No part of the hardware but the node is known, so asking for another gives `MPI_COMM_NULL`.
 #[apply(export)]
 fn MPI_Comm_split_type(
     comm: MPI_Comm,
@@ -76,7 +76,10 @@ fn MPI_Comm_split_type(
         matches!(split_type, MPI_UNDEFINED | MPI_COMM_TYPE_SHARED..=MPI_COMM_TYPE_RESOURCE_GUIDED);
     ensure!(is_known, MPI_ERR_ARG, "{split_type} is not a type of split");
     info::check(info).and(newcomm.check())?;
-    let is_shared = split_type == MPI_COMM_TYPE_SHARED;
+    let is_guided = matches!(split_type, MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED);
+    let resource = info::hint(info, b"mpi_hw_resource_type").ok().flatten().filter(|_| is_guided);
+    let is_shared = split_type == MPI_COMM_TYPE_SHARED
+        || resource.is_some_and(|resource| resource == b"mpi_shared_memory");
     let group = comm.group.split_by_node(sort_key(key))?.split(is_shared.into(), 0)?;
     newcomm.set(comm.child(is_shared.then_some(group), None)?)
 }

@@ -4,6 +4,7 @@ use nearwire::{Deadline, Error};
 
 use super::point_to_point::report;
 use super::prelude::*;
+use crate::handles::View;
 use crate::transfer::{Request, Transfer};
 
 /// Waits for a request and ends it, or makes it inactive if it is persistent.
@@ -15,6 +16,7 @@ fn complete(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
         let Request { comm, plan, transfer } = &mut *found;
         if let Some(transfer) = transfer.take() {
             let result = report(transfer.finish(), status).map_err(|failure| failure.on(comm));
+            library()?.orphans.catch_up();
             if plan.is_none() {
                 drop(found);
                 requests.remove(handle)?;
@@ -67,32 +69,44 @@ impl Requests {
         unsafe { self.first.entries(0..self.count) }
     }
 
-    /// The first from position `from` on that is active and complete.
-    fn ready(self, from: usize, deadline: Deadline) -> Result<Ready> {
+    /// Each that is active, with its position.
+    #[inline(always)]
+    fn active<'a>(
+        self,
+        table: View<'a, MPI_Request, Request>,
+    ) -> impl Iterator<Item = (usize, &'a Transfer)> + Clone {
+        let transfer =
+            move |entry: Out<MPI_Request>| table.get(entry.get().ok()?)?.transfer.as_ref();
+        self.entries().enumerate().filter_map(move |(index, entry)| Some((index, transfer(entry)?)))
+    }
+
+    /// One that is active and complete.
+    fn ready(self, deadline: Deadline) -> Result<Ready> {
         library()?.requests.view(|table| {
-            // SAFETY: the promise that `new` took.
-            let entries = unsafe { self.first.entries(from..self.count) };
-            let transfer =
-                |entry: Out<MPI_Request>| table.get(entry.get().ok()?)?.transfer.as_ref();
-            let mut active =
-                entries.zip(from..).filter_map(|(entry, index)| Some((index, transfer(entry)?)));
-            let running = active.clone().map_while(|(_, transfer)| transfer.running());
-            // One that is over already ends that list, and is ready if none before it is.
-            let over = active.clone().find(|(_, transfer)| transfer.running().is_none());
-            let otherwise = |ready| over.map_or(ready, |(index, _)| Ready::At(index));
-            if running.clone().next().is_none() {
-                return Ok(otherwise(Ready::NoneActive));
+            let mut active = self.active(table);
+            if let Some((index, _)) = active.clone().find(|(_, transfer)| transfer.is_done()) {
+                return Ok(Ready::At(index));
             }
-            match nearwire::wait_any_deadline(
-                running,
-                if over.is_some() { Deadline::Now } else { deadline },
-            ) {
+            let running = active.clone().filter_map(|(_, transfer)| transfer.running());
+            if running.clone().next().is_none() {
+                return Ok(Ready::NoneActive);
+            }
+            match nearwire::wait_any_deadline(running, deadline) {
                 Ok(position) => {
                     Ok(active.nth(position).map_or(Ready::NoneYet, |(index, _)| Ready::At(index)))
                 }
-                Err(Error::Timeout { .. }) => Ok(otherwise(Ready::NoneYet)),
+                Err(Error::Timeout { .. }) => Ok(Ready::NoneYet),
                 Err(error) => Err(error.into()),
             }
+        })
+    }
+
+    /// Waits until all are complete, or one has failed. True for the former.
+    #[inline(always)]
+    fn settle(self) -> Result<bool> {
+        library()?.requests.view(|table| {
+            let running = self.active(table).filter_map(|(_, transfer)| transfer.running());
+            Ok(nearwire::wait_all(running)?.is_none())
         })
     }
 
@@ -102,7 +116,8 @@ impl Requests {
         unsafe { self.first.entries(index..self.count) }.next().expect("it is within the array")
     }
 
-    /// Completes those at these positions. If one fails, each status tells how its own request went.
+    /// Completes those at these positions; but unless `are_done`, leaves those that are still under
+    /// way. If one has failed, each status tells how its own request went.
     ///
     /// # Safety
     /// Unless it is null, `statuses` must have an entry for each position.
@@ -110,24 +125,27 @@ impl Requests {
     unsafe fn complete_all(
         self,
         indices: impl Iterator<Item = usize>,
+        are_done: bool,
         statuses: Out<MPI_Status>,
     ) -> Result {
         let mut first_failure = None;
         // SAFETY: the caller's promise.
         let statuses = unsafe { statuses.entries(0..self.count) };
         for (done, (index, status)) in indices.zip(statuses.clone()).enumerate() {
-            if first_failure.is_some() {
-                // The rest may never complete now, and the handler must get its turn.
-                let result = is_complete(self.entry(index).get()?)?
-                    .then(|| complete(self.entry(index), status));
-                let class = |result: Result| {
-                    result.map_or_else(|failure| failure.class(), |()| MPI_SUCCESS)
-                };
-                status.report_error(result.map_or(MPI_ERR_PENDING, class));
-            } else if let Err(failure) = complete(self.entry(index), status) {
-                statuses.clone().take(done).for_each(|earlier| earlier.report_error(MPI_SUCCESS));
+            let entry = self.entry(index);
+            if !are_done && !is_complete(entry.get()?)? {
+                status.report_error(MPI_ERR_PENDING);
+            } else if let Err(failure) = complete(entry, status) {
+                if are_done && first_failure.is_none() {
+                    statuses
+                        .clone()
+                        .take(done)
+                        .for_each(|earlier| earlier.report_error(MPI_SUCCESS));
+                }
                 status.report_error(failure.class());
-                first_failure = Some(failure);
+                first_failure.get_or_insert(failure);
+            } else if !are_done || first_failure.is_some() {
+                status.report_error(MPI_SUCCESS);
             }
         }
         first_failure.map_or(Ok(()), |failure| Err(failure.in_status()))
@@ -141,7 +159,7 @@ impl Requests {
         flag: Option<Out<c_int>>,
     ) -> Result {
         index.set(MPI_UNDEFINED).and(flag.map_or(Ok(()), Out::check))?;
-        let ready = self.ready(0, deadline)?;
+        let ready = self.ready(deadline)?;
         if let Some(flag) = flag {
             flag.set(library()?.polled(!matches!(ready, Ready::NoneYet)))?;
         }
@@ -165,20 +183,20 @@ impl Requests {
         statuses: Out<MPI_Status>,
     ) -> Result {
         outcount.check()?;
-        let (mut found, mut next) = (Vec::new(), self.ready(0, deadline)?);
-        if let Ready::NoneActive = next {
+        if let Ready::NoneActive = self.ready(deadline)? {
             return outcount.set(MPI_UNDEFINED);
         }
-        while let Ready::At(index) = next {
-            found.push(index);
-            next = self.ready(index + 1, Deadline::Now)?;
-        }
+        let found: Vec<_> = library()?.requests.view(|table| {
+            self.active(table)
+                .filter_map(|(index, transfer)| transfer.is_done().then_some(index))
+                .collect()
+        });
         library()?.polled(!found.is_empty());
         outcount.set(found.len() as c_int)?;
         // SAFETY: the caller's promise.
         unsafe {
             indices.fill(found.iter().map(|&index| index as c_int))?;
-            self.complete_all(found.into_iter(), statuses)
+            self.complete_all(found.into_iter(), true, statuses)
         }
     }
 }
@@ -198,7 +216,10 @@ fn MPI_Test(request: Out<MPI_Request>, flag: Out<c_int>, status: Out<MPI_Status>
 #[apply(export)]
 fn MPI_Waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     // SAFETY: the caller's promise.
-    unsafe { Requests::new(count, requests)?.complete_all(0..count as usize, statuses) }
+    unsafe {
+        let requests = Requests::new(count, requests)?;
+        requests.complete_all(0..requests.count, requests.settle()?, statuses)
+    }
 }
 
 #[apply(export)]
@@ -215,7 +236,7 @@ fn MPI_Testall(
     flag.set(library()?.polled(are_complete))?;
     if are_complete {
         // SAFETY: the caller's promise.
-        unsafe { requests.complete_all(0..requests.count, statuses) }
+        unsafe { requests.complete_all(0..requests.count, true, statuses) }
     } else {
         Ok(())
     }
@@ -297,12 +318,9 @@ fn MPI_Request_get_status(
 #[apply(export)]
 fn MPI_Request_free(request: Out<MPI_Request>) -> Result {
     let library = library()?;
-    library
-        .requests
-        .remove(request.get()?)?
-        .transfer
-        .into_iter()
-        .for_each(|transfer| library.adopt(transfer));
+    if let Some(transfer) = library.requests.remove(request.get()?)?.transfer {
+        library.orphans.adopt(transfer);
+    }
     request.set(MPI_REQUEST_NULL)
 }
 

@@ -241,6 +241,26 @@ fn MPI_Type_get_true_extent(
 }
 
 #[apply(export)]
+fn MPI_Type_get_extent_x(
+    datatype: MPI_Datatype,
+    lb: Out<MPI_Count>,
+    extent: Out<MPI_Count>,
+) -> Result {
+    let layout = layout_of(datatype)?;
+    lb.set(layout.lower_bound as MPI_Count).and(extent.set(layout.extent as MPI_Count))
+}
+
+#[apply(export)]
+fn MPI_Type_get_true_extent_x(
+    datatype: MPI_Datatype,
+    true_lb: Out<MPI_Count>,
+    true_extent: Out<MPI_Count>,
+) -> Result {
+    let span = layout_of(datatype)?.span.clone();
+    true_lb.set(span.start as MPI_Count).and(true_extent.set(span.len() as MPI_Count))
+}
+
+#[apply(export)]
 fn MPI_Type_set_name(datatype: MPI_Datatype, type_name: In<c_char>) -> Result {
     let name = type_name.text()?;
     library()?
@@ -292,4 +312,14 @@ fn MPI_Get_elements(status: In<MPI_Status>, datatype: MPI_Datatype, count: Out<c
     count.set(
         layout_of(datatype)?.values_in(status.get()?.len()).map_or(MPI_UNDEFINED, int_or_undefined),
     )
+}
+
+#[apply(export)]
+fn MPI_Get_elements_x(
+    status: In<MPI_Status>,
+    datatype: MPI_Datatype,
+    count: Out<MPI_Count>,
+) -> Result {
+    let values = layout_of(datatype)?.values_in(status.get()?.len());
+    count.set(values.map_or(MPI_UNDEFINED.into(), |values| values as MPI_Count))
 }

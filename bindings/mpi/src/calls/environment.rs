@@ -25,8 +25,11 @@ fn MPI_Init_thread(
 }
 
 #[apply(export)]
-fn MPI_Finalize() -> Result {
-    library()?.finalize()
+fn MPI_Finalize() -> c_int {
+    library().map_or_else(
+        |failure| crate::error::raise("MPI_Finalize", None, failure),
+        |library| library.finalize(),
+    )
 }
 
 #[apply(export)]

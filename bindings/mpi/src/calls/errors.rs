@@ -1,7 +1,8 @@
 //! Error handlers, classes and texts.
 
 use super::prelude::*;
-use crate::error::{Handler, describe};
+use crate::codes::codes;
+use crate::error::Handler;
 
 fn handler_of(handle: MPI_Errhandler) -> Result<Handler> {
     match handle {
@@ -12,8 +13,9 @@ fn handler_of(handle: MPI_Errhandler) -> Result<Handler> {
     }
 }
 
-fn text_of(code: c_int) -> Result<String> {
-    describe(code)
+fn describe(code: c_int) -> Result<(c_int, Vec<u8>)> {
+    codes()
+        .describe(code)
         .ok_or_else(|| Failure::new(MPI_ERR_ARG, format_args!("{code} is not an error code")))
 }
 
@@ -56,12 +58,34 @@ fn MPI_Errhandler_free(errhandler: Out<MPI_Errhandler>) -> Result {
 
 #[apply(export)]
 fn MPI_Error_class(errorcode: c_int, errorclass: Out<c_int>) -> Result {
-    text_of(errorcode)?;
-    errorclass.set(errorcode)
+    errorclass.set(describe(errorcode)?.0)
 }
 
 #[apply(export)]
 fn MPI_Error_string(errorcode: c_int, string: Out<c_char>, resultlen: Out<c_int>) -> Result {
     // SAFETY: the caller's promise.
-    resultlen.set(unsafe { string.set_text(text_of(errorcode)?.as_bytes(), MPI_MAX_ERROR_STRING) }?)
+    resultlen.set(unsafe { string.set_text(&describe(errorcode)?.1, MPI_MAX_ERROR_STRING) }?)
+}
+
+#[apply(export)]
+fn MPI_Add_error_class(errorclass: Out<c_int>) -> Result {
+    errorclass.set(codes().add(None))
+}
+
+#[apply(export)]
+fn MPI_Add_error_code(errorclass: c_int, errorcode: Out<c_int>) -> Result {
+    ensure!(
+        describe(errorclass)?.0 == errorclass,
+        MPI_ERR_ARG,
+        "{errorclass} is not an error class"
+    );
+    errorcode.set(codes().add(Some(errorclass)))
+}
+
+#[apply(export)]
+fn MPI_Add_error_string(errorcode: c_int, string: In<c_char>) -> Result {
+    let text = string.text()?;
+    let is_added = codes().added.get_mut(&errorcode).map(|added| added.1 = text).is_some();
+    ensure!(is_added, MPI_ERR_ARG, "{errorcode} is not a code that the program added");
+    Ok(())
 }

@@ -9,7 +9,6 @@ use crate::transfer::{Kind, Outcome, Plan, Request, Transfer, receive_tag, send_
 #[inline(always)]
 pub fn report((found, result): Outcome, status: Out<MPI_Status>) -> Result {
     status.report(found);
-    library()?.sweep_orphans(1);
     result
 }
 
@@ -250,10 +249,9 @@ fn MPI_Buffer_attach(buffer: Address, size: c_int) -> Result {
 fn MPI_Buffer_detach(buffer_addr: Slot, size: Out<c_int>) -> Result {
     let library = library()?;
     buffer_addr.check().and(size.check())?;
-    let (buffered, others): (Vec<_>, Vec<_>) =
-        library.orphans.take().into_iter().partition(Transfer::is_buffered);
-    library.orphans.replace(others.into());
     let (address, len) = library.attached.take().unwrap_or_default();
     buffer_addr.set(std::ptr::with_exposed_provenance_mut(address)).and(size.set(len))?;
-    buffered.into_iter().map(|send| send.finish().1).fold(Ok(()), Result::and)
+    let sent = library.orphans.finish_buffered();
+    library.orphans.catch_up();
+    sent
 }

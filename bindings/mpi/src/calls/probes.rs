@@ -113,7 +113,9 @@ fn MPI_Mrecv(
 ) -> Result {
     // SAFETY: the caller's promise.
     let (comm, transfer) = deliver(unsafe { Data::new(buf, count, datatype) }?, message)?;
-    report(transfer.finish(), status).map_err(|failure| failure.on(&comm))
+    let outcome = transfer.finish();
+    library()?.orphans.catch_up();
+    report(outcome, status).map_err(|failure| failure.on(&comm))
 }
 
 #[apply(export)]

@@ -89,9 +89,9 @@ fn MPI_Cart_create(
     comm_cart: Out<MPI_Comm>,
 ) -> Result {
     let comm = comm_of(comm_old)?;
+    comm_cart.set(MPI_COMM_NULL)?;
     // SAFETY: the caller's promise.
     let (grid, has_place) = unsafe { lay_out(&comm, ndims, dims, periods) }?;
-    comm_cart.check()?;
     let group = comm.group.split(has_place.into(), 0)?;
     comm_cart.set(comm.child(has_place.then_some(group), Some(grid))?)
 }
@@ -206,19 +206,44 @@ fn MPI_Cart_shift(
     rank_source.set(shifted(-i64::from(disp))).and(rank_dest.set(shifted(disp.into())))
 }
 
-/// The `count` factors of `number`, largest first and none above `most`, whose largest is least.
-fn factors(number: u64, count: usize, most: u64, divisors: &[u64]) -> Option<Vec<u64>> {
-    if number == 1 {
-        return Some(vec![1; count]);
+/// Looks for the factors of a number, largest first, that lie closest together.
+struct Search {
+    divisors: Vec<u64>,
+    count: usize,
+    best: Option<Vec<u64>>,
+}
+
+impl Search {
+    /// Tries each way to make up `rest` after the `chosen` factors, with small ones first.
+    fn extend(&mut self, chosen: &mut Vec<u64>, rest: u64) {
+        let spread =
+            |factors: &[u64]| factors.first().zip(factors.last()).map_or(0, |(a, z)| a - z);
+        let left = self.count - chosen.len();
+        if rest == 1 {
+            let found = [&chosen[..], &vec![1; left]].concat();
+            if self.best.as_ref().is_none_or(|best| spread(&found) < spread(best)) {
+                self.best = Some(found);
+            }
+            return;
+        }
+        for index in 0..self.divisors.len() {
+            let factor = self.divisors[index];
+            let largest = chosen.first().copied().unwrap_or(factor);
+            // To do better, each factor that is left must be at least this.
+            let least =
+                self.best.as_ref().map_or(0, |best| (largest + 1).saturating_sub(spread(best)));
+            if chosen.last().is_some_and(|&last| factor > last)
+                || least.saturating_pow(left as u32) > rest
+            {
+                break;
+            }
+            if rest.is_multiple_of(factor) && factor.saturating_pow(left as u32) >= rest {
+                chosen.push(factor);
+                self.extend(chosen, rest / factor);
+                chosen.pop();
+            }
+        }
     }
-    let fits = |&&first: &&u64| {
-        first <= most
-            && number.is_multiple_of(first)
-            && first.saturating_pow(count as u32) >= number
-    };
-    divisors.iter().filter(fits).find_map(|&first| {
-        Some([vec![first], factors(number / first, count - 1, first, divisors)?].concat())
-    })
 }
 
 #[apply(export)]
@@ -236,8 +261,11 @@ fn MPI_Dims_create(nnodes: c_int, ndims: c_int, dims: Out<c_int>) -> Result {
     let small = (1..=rest.isqrt()).filter(|&divisor| rest.is_multiple_of(divisor));
     let mut divisors: Vec<_> = small.flat_map(|divisor| [divisor, rest / divisor]).collect();
     divisors.sort_unstable();
-    let free = given.iter().filter(|&&len| len == 0).count();
-    let mut found = factors(rest, free, rest, &divisors).ok_or_else(impossible)?.into_iter();
+    divisors.dedup();
+    let count = given.iter().filter(|&&len| len == 0).count();
+    let mut search = Search { divisors, count, best: None };
+    search.extend(&mut Vec::new(), rest);
+    let mut found = search.best.ok_or_else(impossible)?.into_iter();
     let filled =
         given.iter().map(|&len| if len == 0 { found.next().unwrap_or(1) as c_int } else { len });
     // SAFETY: the caller's promise.

@@ -51,23 +51,25 @@ pub fn layout(handle: MPI_Datatype) -> Option<Layout> {
         MPI_C_LONG_DOUBLE_COMPLEX | MPI_CXX_LONG_DOUBLE_COMPLEX => {
             (Layout::value(2 * LONG_DOUBLE, LONG_DOUBLE), long_double_complex as Kernels)
         }
-        MPI_FLOAT_INT => with_index(4, located::<Located<f32, i32>>)?,
-        MPI_DOUBLE_INT => with_index(8, located::<Located<f64, i32>>)?,
-        MPI_LONG_INT => with_index(8, located::<Located<i64, i32>>)?,
-        MPI_2INT | MPI_2INTEGER => with_index(4, located::<Located<i32, i32>>)?,
-        MPI_SHORT_INT => with_index(2, located::<Located<i16, i32>>)?,
-        MPI_LONG_DOUBLE_INT => with_index(LONG_DOUBLE, long_double_located)?,
+        MPI_2REAL => with_index(4, 4, located::<Located<f32, f32>>)?,
+        MPI_2DOUBLE_PRECISION => with_index(8, 8, located::<Located<f64, f64>>)?,
+        MPI_FLOAT_INT => with_index(4, 4, located::<Located<f32, i32>>)?,
+        MPI_DOUBLE_INT => with_index(8, 4, located::<Located<f64, i32>>)?,
+        MPI_LONG_INT => with_index(8, 4, located::<Located<i64, i32>>)?,
+        MPI_2INT | MPI_2INTEGER => with_index(4, 4, located::<Located<i32, i32>>)?,
+        MPI_SHORT_INT => with_index(2, 4, located::<Located<i16, i32>>)?,
+        MPI_LONG_DOUBLE_INT => with_index(LONG_DOUBLE, 4, long_double_located)?,
         _ => return None,
     };
     layout.basis = Some((handle, kernels));
     Some(layout)
 }
 
-/// A struct of a value of this size and an `int`. Its kernels see it packed.
-fn with_index(size: usize, kernels: Kernels) -> Option<(Layout, Kernels)> {
+/// A struct of a value and an index of these sizes. Its kernels see it packed.
+fn with_index(size: usize, index_size: usize, kernels: Kernels) -> Option<(Layout, Kernels)> {
     let field =
         |offset, size| Block { offset, count: 1, layout: Rc::new(Layout::value(size, size)) };
-    let fields = vec![field(0, size), field(size.max(4) as isize, 4)];
+    let fields = vec![field(0, size), field(size.max(index_size) as isize, index_size)];
     Some((Layout::of_blocks(fields, 1, 0).ok()?.padded(), kernels))
 }
 
