@@ -107,11 +107,14 @@ impl<T: Pod> Loan<T> {
     }
 
     #[inline]
-    fn publish(&mut self, tag: Tag, deadline: Deadline) -> Result<(), Error> {
+    pub(crate) fn publish(&mut self, tag: Tag, deadline: Deadline) -> Result<(), Error> {
         let (peer, label) = (self.channel.source, self.channel.label(tag)?);
+        if self.slice.block.is_none() {
+            return Err(Error::InvalidArgument("the loan has been sent already".into()));
+        }
         let mut engine = self.channel.endpoint.engine()?;
         engine.wait_for_room(peer, self.slice.bytes, deadline)?;
-        let block = self.slice.block.take().expect("a loan is sent once");
+        let block = self.slice.block.take().expect("checked above");
         engine.send_block(peer, label, block, self.slice.bytes);
         engine.wait_for_flush(peer, deadline)
     }

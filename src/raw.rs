@@ -5,13 +5,14 @@ use std::ptr::NonNull;
 use crate::engine::{Mode, Target};
 use crate::request::Kept;
 use crate::sys::region::Region;
-use crate::{Channel, Group, Receiver, Request, Result, Tag};
+use crate::{Channel, Deadline, Group, Loan, Pod, Receiver, Request, Result, Tag};
 
 /// Starts to send `bytes`. If `synchronous`, the request completes only once a receive has matched.
 ///
 /// # Safety
 /// `bytes` must stay readable and unchanged until the request has been waited for, cancelled or
 /// dropped.
+#[inline]
 pub unsafe fn isend(
     channel: &Channel,
     tag: Tag,
@@ -30,6 +31,7 @@ pub unsafe fn isend(
 /// # Safety
 /// `bytes` must stay writable, and otherwise unused, until the request has been waited for,
 /// cancelled or dropped.
+#[inline]
 pub unsafe fn irecv(
     source: &Receiver,
     tag: Tag,
@@ -40,6 +42,12 @@ pub unsafe fn irecv(
     // SAFETY: the caller's promise covers the region's whole life.
     let (region, held) = unsafe { Region::from_raw(bytes, true) };
     source.start_receive(tag, target, None, || (region, Kept::Borrowed(held)))
+}
+
+/// As [`Loan::send_deadline`], for a loan that would be costly to move. It is empty once sent.
+#[inline]
+pub fn send_loan<T: Pod>(loan: &mut Loan<T>, tag: Tag, deadline: Deadline) -> Result<()> {
+    loan.publish(tag, deadline)
 }
 
 /// Whether the request has met its match. Until then, cancelling it leaves its buffer untouched.

@@ -74,9 +74,10 @@ pub enum Frame {
 #[repr(align(32))]
 pub struct Inline(pub [u8; INLINE]);
 
-/// The bytes that came with a frame.
+/// The bytes that came with a frame. All its fields are whole words, which makes it cheap to move.
+#[repr(usize)]
 pub enum Payload {
-    Inline(Inline, u8),
+    Inline(usize, Inline),
     Shared(shm::View),
     Private(Bytes),
 }
@@ -88,7 +89,7 @@ impl Payload {
             return Bytes::copy_of(bytes).map(Self::Private);
         };
         start.copy_from_slice(bytes);
-        Ok(Self::Inline(inline, bytes.len() as u8))
+        Ok(Self::Inline(bytes.len(), inline))
     }
 }
 
@@ -98,7 +99,7 @@ impl Deref for Payload {
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Inline(bytes, len) => &bytes.0[..usize::from(*len)],
+            Self::Inline(len, bytes) => &bytes.0[..*len],
             Self::Shared(view) => view.bytes(),
             Self::Private(bytes) => bytes,
         }

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use nearwire::{Buffer, Loan, Message};
+use nearwire::{Buffer, Loan, Message, raw};
 
 use crate::arguments::{self, create, deadline, given, invalid, nw_status};
 use crate::channel::{nw_channel, receiver, sender};
@@ -32,7 +32,7 @@ pub extern "C" fn nw_loan_new(
     guard(|| {
         create("loan", loan, || {
             let (data, mut loan) =
-                (given("data", data)?, nw_loan(sender(channel)?.loan(len)?).boxed());
+                (given("data", data)?, nw_loan::boxed(|| sender(channel)?.loan(len).map(nw_loan))?);
             data.write(loan.0.as_mut_ptr().cast());
             Ok(loan)
         })
@@ -51,15 +51,13 @@ pub extern "C" fn nw_loan_send(
     guard(|| {
         let (handle, tag, deadline) =
             (given("loan", loan)?, arguments::tag(tag)?, deadline(timeout)?);
-        if handle.as_ref().is_some_and(|loan| len > loan.0.len()) {
+        let loan = &mut given("loan", handle.as_mut())?.0;
+        if len > loan.len() {
             return Err(invalid("len", "is more than the loan has"));
         }
-        let mut loan = given("loan", handle.take())?.unboxed().0;
         loan.truncate(len);
-        loan.send_deadline(tag, deadline).map_err(|failed| {
-            *handle = Some(nw_loan(failed.buffer).boxed());
-            failed.error
-        })
+        raw::send_loan(loan, tag, deadline)
+            .map(|()| handle.take().into_iter().for_each(Pooled::free))
     })
 }
 
@@ -83,10 +81,11 @@ pub extern "C" fn nw_recv_in_place(
     guard(|| {
         create("message", message, || {
             let data = given("data", data)?;
-            let received =
-                receiver(channel)?.recv_deadline(arguments::tag(tag)?, deadline(timeout)?)?;
+            let (receiver, tag, deadline) =
+                (receiver(channel)?, arguments::tag(tag)?, deadline(timeout)?);
             // A small message lies within its handle, so that is put in its place first.
-            let message = nw_message(received).boxed();
+            let message =
+                nw_message::boxed(|| receiver.recv_deadline(tag, deadline).map(nw_message))?;
             data.write(if message.0.is_empty() {
                 std::ptr::null()
             } else {
@@ -101,7 +100,9 @@ pub extern "C" fn nw_recv_in_place(
 /// Ends the handle, and with it the message's bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_message_free(message: Option<&mut Option<Box<nw_message>>>) -> c_int {
-    guard(|| given("message", message).map(|message| drop(message.take().map(Pooled::unboxed))))
+    guard(|| {
+        given("message", message).map(|message| message.take().into_iter().for_each(Pooled::free))
+    })
 }
 
 /// Zeroed memory, aligned to 64 bytes, from which a large message is copied only once. It serves all

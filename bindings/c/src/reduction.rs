@@ -81,7 +81,7 @@ enum Chosen {
 }
 
 impl Chosen {
-    #[inline]
+    #[inline(always)]
     fn new(datatype: c_int, op: c_int) -> Result<Self> {
         let kernels: Kernels = match datatype {
             NW_INT8 => integer::<i8>,
@@ -129,13 +129,13 @@ impl Chosen {
     }
 }
 
-impl Operator<u8> for Chosen {
+impl Operator<u8> for &Chosen {
     #[inline]
     fn combine(&self, lower: &[u8], higher: &mut [u8]) {
-        match *self {
-            Self::Builtin(kernel) => kernel.combine(lower, higher),
+        match **self {
+            Chosen::Builtin(kernel) => kernel.combine(lower, higher),
             // SAFETY: the promise of whoever made the operator, and both hold that many items.
-            Self::Custom(Custom { combine, context, width, .. }) => unsafe {
+            Chosen::Custom(Custom { combine, context, width, .. }) => unsafe {
                 let context = std::ptr::with_exposed_provenance_mut(context);
                 combine(
                     lower.as_ptr().cast(),
@@ -148,11 +148,11 @@ impl Operator<u8> for Chosen {
     }
 
     fn is_commutative(&self) -> bool {
-        !matches!(self, Self::Custom(Custom { is_commutative: false, .. }))
+        !matches!(self, Chosen::Custom(Custom { is_commutative: false, .. }))
     }
 
     fn width(&self) -> usize {
-        let (Self::Builtin(Kernel { width, .. }) | Self::Custom(Custom { width, .. })) = *self;
+        let (Chosen::Builtin(Kernel { width, .. }) | Chosen::Custom(Custom { width, .. })) = **self;
         width
     }
 }
@@ -202,7 +202,7 @@ pub unsafe extern "C" fn nw_reduce(
 ) -> c_int {
     guard(|| {
         let (group, root, op) =
-            (ranks_of(group)?, index("root", root)?, Chosen::new(datatype, op)?);
+            (ranks_of(group)?, index("root", root)?, &Chosen::new(datatype, op)?);
         let kept = if group.rank() == root { op.len(count) } else { 0 };
         // SAFETY: the caller's promise.
         let (data, result) =
@@ -222,7 +222,7 @@ pub unsafe extern "C" fn nw_allreduce(
     op: c_int,
 ) -> c_int {
     guard(|| {
-        let (group, op) = (ranks_of(group)?, Chosen::new(datatype, op)?);
+        let (group, op) = (ranks_of(group)?, &Chosen::new(datatype, op)?);
         let len = op.len(count);
         let apart = if data == result { 0 } else { len };
         // SAFETY: the caller's promise.
@@ -243,7 +243,7 @@ pub unsafe extern "C" fn nw_scan(
     op: c_int,
 ) -> c_int {
     guard(|| {
-        let op = Chosen::new(datatype, op)?;
+        let op = &Chosen::new(datatype, op)?;
         // SAFETY: the caller's promise.
         ranks_of(group)?.scan(unsafe { bytes("data", data, op.len(count))?.as_mut() }, op)
     })
@@ -260,7 +260,7 @@ pub unsafe extern "C" fn nw_exclusive_scan(
     op: c_int,
 ) -> c_int {
     guard(|| {
-        let op = Chosen::new(datatype, op)?;
+        let op = &Chosen::new(datatype, op)?;
         // SAFETY: the caller's promise.
         let (data, result) = unsafe {
             source_and_target(("data", data, op.len(count)), ("result", result, op.len(count)))
@@ -280,7 +280,7 @@ pub unsafe extern "C" fn nw_reduce_scatter(
     op: c_int,
 ) -> c_int {
     guard(|| {
-        let (group, op) = (ranks_of(group)?, Chosen::new(datatype, op)?);
+        let (group, op) = (ranks_of(group)?, &Chosen::new(datatype, op)?);
         // SAFETY: the caller's promise.
         unsafe {
             let (counts, total) = per_rank("counts", counts, group, true)?;

@@ -51,7 +51,7 @@ pub unsafe extern "C" fn nw_isend(
     let start = || unsafe {
         raw::isend(sender(channel)?, arguments::tag(tag)?, bytes("data", data, len)?, false)
     };
-    guard(|| create("request", request, || Ok(nw_request(start()?).boxed())))
+    guard(|| create("request", request, || nw_request::boxed(|| start().map(nw_request))))
 }
 
 /// Starts to receive. `buffer` must be left alone until the request has ended.
@@ -68,7 +68,7 @@ pub unsafe extern "C" fn nw_irecv(
         // SAFETY: the caller's promise.
         unsafe { raw::irecv(receiver(channel)?, arguments::tag(tag)?, buffer, false) }
     };
-    guard(|| create("request", request, || Ok(nw_request(start()?).boxed())))
+    guard(|| create("request", request, || nw_request::boxed(|| start().map(nw_request))))
 }
 
 /// Waits for the request, and ends it.

@@ -222,21 +222,22 @@ impl Data {
     /// Lets `body` overwrite the bytes, and stores as many as it says that it did. Where they are
     /// packed, it sees the old ones only if `is_read`.
     #[inline(always)]
-    pub fn write_start<R>(
+    pub fn write_start(
         &self,
         is_read: bool,
-        body: impl FnOnce(&mut [u8]) -> nearwire::Result<(R, usize)>,
-    ) -> Result<nearwire::Result<R>> {
+        body: impl FnOnce(&mut [u8]) -> Result<usize>,
+    ) -> Result {
         let mut packed = None;
         let bytes = match *self {
             // SAFETY: as in `read`, and `read_apart_from` keeps any other buffer of the call apart.
             Self::Contiguous(mut bytes) => unsafe { bytes.as_mut() },
             _ => packed.insert(if is_read { self.to_vec() } else { zeroed(self.len()) }?),
         };
-        Ok(body(bytes).map(|(result, len)| {
-            packed.inspect(|packed| self.unpack(&packed[..len]));
-            result
-        }))
+        let len = body(bytes)?;
+        if let Some(packed) = packed {
+            self.unpack(&packed[..len]);
+        }
+        Ok(())
     }
 
     /// As [`Self::write_start`], for a `body` that overwrites them all.
@@ -246,7 +247,11 @@ impl Data {
         is_read: bool,
         body: impl FnOnce(&mut [u8]) -> nearwire::Result<()>,
     ) -> Result {
-        Ok(self.write_start(is_read, |bytes| body(bytes).map(|()| ((), self.len())))??)
+        self.write_start(
+            is_read,
+            #[inline(always)]
+            |bytes| Ok(body(bytes).map(|()| bytes.len())?),
+        )
     }
 
     /// As [`Self::read`], but copies what `target` overlaps, as it does in a call that is in place.
@@ -269,6 +274,10 @@ impl Data {
         body: impl FnOnce(&[u8], &mut [u8]) -> nearwire::Result<()>,
     ) -> Result {
         let source = self.read_apart_from(target)?;
-        target.write(false, |target| body(&source, target))
+        target.write(
+            false,
+            #[inline(always)]
+            |target| body(&source, target),
+        )
     }
 }

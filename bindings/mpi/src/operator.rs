@@ -58,8 +58,16 @@ pub fn builtin(op: MPI_Op) -> Option<Builtin> {
 }
 
 impl Reducer {
-    #[inline]
+    #[inline(always)]
     pub fn new(op: MPI_Op, datatype: MPI_Datatype) -> Result<Self> {
+        let basis = library()?.datatypes.predefined(datatype).and_then(|plain| plain.layout.basis);
+        match basis.zip(builtin(op)).and_then(|((_, kernels), builtin)| kernels(builtin)) {
+            Some(kernel) => Ok(Self::Builtin(kernel)),
+            None => Self::of_any(op, datatype),
+        }
+    }
+
+    fn of_any(op: MPI_Op, datatype: MPI_Datatype) -> Result<Self> {
         let layout = library()?.datatypes.committed(datatype)?;
         let Some(builtin) = builtin(op) else {
             return User::new(*library()?.operators.get(op)?, datatype, layout)
@@ -72,12 +80,12 @@ impl Reducer {
     }
 }
 
-impl Operator<u8> for Reducer {
+impl Operator<u8> for &Reducer {
     #[inline]
     fn combine(&self, lower: &[u8], higher: &mut [u8]) {
         match self {
-            Self::Builtin(kernel) => kernel.combine(lower, higher),
-            Self::User(user) => {
+            Reducer::Builtin(kernel) => kernel.combine(lower, higher),
+            Reducer::User(user) => {
                 let len = user.batch.saturating_mul(user.layout.size);
                 lower
                     .chunks(len)
@@ -88,13 +96,13 @@ impl Operator<u8> for Reducer {
     }
 
     fn is_commutative(&self) -> bool {
-        !matches!(self, Self::User(user) if !user.operator.is_commutative)
+        !matches!(self, Reducer::User(user) if !user.operator.is_commutative)
     }
 
     fn width(&self) -> usize {
         match self {
-            Self::Builtin(kernel) => kernel.width,
-            Self::User(user) => user.layout.size.max(1),
+            Reducer::Builtin(kernel) => kernel.width,
+            Reducer::User(user) => user.layout.size.max(1),
         }
     }
 }

@@ -54,7 +54,7 @@ impl Shm {
         let Some(freight) = message.block else {
             let mut inline = Inline([0; INLINE]);
             self.pop(peer, 1, &mut inline.0[..message.len]);
-            return Ok(Payload::Inline(inline, message.len as u8));
+            return Ok(Payload::Inline(message.len, inline));
         };
         self.take_freight(peer, freight)
     }
@@ -63,7 +63,7 @@ impl Shm {
     fn take_freight(&mut self, peer: usize, freight: Freight) -> Result<Payload, Fault> {
         let payload = match self.receiving_link(peer) {
             Some(link) if freight.address.0 != 0 => Payload::Shared(link.remote.view(freight)?),
-            _ if freight.len == 0 => Payload::Inline(Inline([0; INLINE]), 0),
+            _ if freight.len == 0 => Payload::Inline(0, Inline([0; INLINE])),
             _ => return Err(Fault::broken("bytes with no address")),
         };
         self.pop(peer, freight.cost, &mut [0; BODY]);

@@ -172,8 +172,7 @@ fn MPI_Bcast(
     let is_root = comm.group.rank() == root;
     // The root's buffer may be read-only, so nothing is stored back there.
     let stored = if is_root { 0 } else { data.len() };
-    Ok(data
-        .write_start(is_root, |bytes| comm.group.broadcast(root, bytes).map(|()| ((), stored)))??)
+    data.write_start(is_root, |bytes| Ok(comm.group.broadcast(root, bytes).map(|()| stored)?))
 }
 
 #[apply(export)]

@@ -1,6 +1,6 @@
 //! Sends and receives: blocking, nonblocking and persistent.
 
-use nearwire::Error;
+use nearwire::{Error, Receiver, Status, Tag};
 
 use super::prelude::*;
 use crate::transfer::{Kind, Outcome, Plan, Request, Transfer, receive_tag, send_tag};
@@ -76,27 +76,51 @@ sends!(Buffered: MPI_Bsend, MPI_Ibsend, MPI_Bsend_init);
 /// that is too long, takes it the way that MPI demands.
 #[inline(always)]
 fn receive(
-    source: &nearwire::Receiver,
-    tag: nearwire::Tag,
+    (source, tag): (&Receiver, Tag),
     data: &Data,
-    attempt: impl FnOnce(&mut [u8]) -> nearwire::Result<nearwire::Status>,
-) -> Result<Outcome> {
+    status: Out<MPI_Status>,
+    attempt: impl FnOnce(&mut [u8]) -> nearwire::Result<Status>,
+) -> Result {
     #[cold]
-    fn truncate(source: &nearwire::Receiver, tag: nearwire::Tag, data: &Data) -> Result<Outcome> {
-        Transfer::receive(source, tag, data).map(Transfer::finish)
+    fn truncate(source: &Receiver, tag: Tag, data: Data, status: Out<MPI_Status>) -> Result {
+        report(Transfer::receive(source, tag, &data)?.finish(), status)
     }
-    match data.write_start(false, |buffer| attempt(buffer).map(|status| (status, status.len)))? {
-        Ok(status) => Ok((MPI_Status::of(status), Ok(()))),
-        Err(Error::TooLong { .. }) => truncate(source, tag, data),
-        Err(error) => Err(error.into()),
-    }
+    let mut is_too_long = false;
+    data.write_start(
+        false,
+        #[inline(always)]
+        |buffer| match attempt(buffer) {
+            Ok(found) => {
+                status.report(MPI_Status::of(found));
+                Ok(found.len)
+            }
+            Err(Error::TooLong { .. }) => {
+                is_too_long = true;
+                Ok(0)
+            }
+            Err(error) => Err(error.into()),
+        },
+    )?;
+    if is_too_long { truncate(source, tag, data.clone(), status) } else { Ok(()) }
 }
 
 #[inline(always)]
-fn receive_only(comm: &Comm, data: &Data, source: c_int, tag: nearwire::Tag) -> Result<Outcome> {
+fn receive_only(
+    comm: &Comm,
+    data: &Data,
+    source: c_int,
+    tag: Tag,
+    status: Out<MPI_Status>,
+) -> Result {
     match comm.source(source)? {
-        Some(source) => receive(source, tag, data, |buffer| source.recv_into(tag, buffer)),
-        None => Ok((MPI_Status::FROM_NOBODY, Ok(()))),
+        Some(source) => receive(
+            (source, tag),
+            data,
+            status,
+            #[inline(always)]
+            |buffer| source.recv_into(tag, buffer),
+        ),
+        None => report((MPI_Status::FROM_NOBODY, Ok(())), status),
     }
 }
 
@@ -113,7 +137,7 @@ fn MPI_Recv(
     let comm = comm_of(comm)?;
     // SAFETY: the caller's promise.
     let data = unsafe { Data::new(buf, count, datatype) }?;
-    report(receive_only(&comm, &data, source, receive_tag(tag)?)?, status)
+    receive_only(&comm, &data, source, receive_tag(tag)?, status)
 }
 
 #[apply(export)]
@@ -153,18 +177,22 @@ fn MPI_Recv_init(
 }
 
 #[inline(always)]
-fn exchange(comm: &Comm, outgoing: Plan, incoming: Plan) -> Result<Outcome> {
+fn exchange(comm: &Comm, outgoing: Plan, incoming: Plan, status: Out<MPI_Status>) -> Result {
     let (tag, source_tag) = (send_tag(outgoing.tag)?, receive_tag(incoming.tag)?);
     let (Some(channel), Some(source)) =
         (comm.destination(outgoing.rank)?, comm.source(incoming.rank)?)
     else {
         send(comm, outgoing)?;
-        return receive_only(comm, &incoming.data, incoming.rank, source_tag);
+        return receive_only(comm, &incoming.data, incoming.rank, source_tag, status);
     };
     let bytes = outgoing.data.read_apart_from(&incoming.data)?;
-    receive(source, source_tag, &incoming.data, |buffer| {
-        channel.sendrecv(tag, &*bytes, source, source_tag, buffer)
-    })
+    receive(
+        (source, source_tag),
+        &incoming.data,
+        status,
+        #[inline(always)]
+        |buffer| channel.sendrecv(tag, &*bytes, source, source_tag, buffer),
+    )
 }
 
 #[apply(export)]
@@ -188,7 +216,7 @@ fn MPI_Sendrecv(
     // SAFETY: the caller's promise.
     let incoming =
         unsafe { Plan::new(Kind::Receive, recvbuf, recvcount, recvtype, source, recvtag) }?;
-    report(exchange(&comm, outgoing, incoming)?, status)
+    exchange(&comm, outgoing, incoming, status)
 }
 
 #[apply(export)]
@@ -208,7 +236,7 @@ fn MPI_Sendrecv_replace(
     let outgoing = unsafe { Plan::new(Kind::Send, buf, count, datatype, dest, sendtag) }?;
     let incoming =
         Plan { kind: Kind::Receive, data: outgoing.data.clone(), rank: source, tag: recvtag };
-    report(exchange(&comm, outgoing, incoming)?, status)
+    exchange(&comm, outgoing, incoming, status)
 }
 
 fn restart(handle: MPI_Request) -> Result {

@@ -44,7 +44,7 @@ fn MPI_Reduce_local(
     let (reducer, lower) = (Reducer::new(op, datatype)?, lower.read_apart_from(&higher)?);
     higher.write(true, |higher| {
         if !higher.is_empty() {
-            reducer.combine(&lower, higher);
+            (&reducer).combine(&lower, higher);
         }
         Ok(())
     })
@@ -74,7 +74,7 @@ fn MPI_Reduce(
         }
     };
     let reducer = Reducer::new(op, datatype)?;
-    data.transform(&result, |data, result| comm.group.reduce(root, data, result, reducer))
+    data.transform(&result, |data, result| comm.group.reduce(root, data, result, &reducer))
 }
 
 #[apply(export)]
@@ -91,11 +91,11 @@ fn MPI_Allreduce(
     let (result, reducer) =
         (unsafe { Data::new(recvbuf, count, datatype) }?, Reducer::new(op, datatype)?);
     if is_in_place(sendbuf) {
-        return result.write(true, |data| comm.group.allreduce(data, reducer));
+        return result.write(true, |data| comm.group.allreduce(data, &reducer));
     }
     // SAFETY: the caller's promise.
     let data = unsafe { Data::new(sendbuf, count, datatype) }?;
-    data.transform(&result, |data, result| comm.group.allreduce_into(data, result, reducer))
+    data.transform(&result, |data, result| comm.group.allreduce_into(data, result, &reducer))
 }
 
 #[apply(export)]
@@ -115,7 +115,7 @@ fn MPI_Scan(
         // SAFETY: the caller's promise.
         result.unpack(&unsafe { Data::new(sendbuf, count, datatype) }?.read()?);
     }
-    result.write(true, |data| comm.group.scan(data, reducer))
+    result.write(true, |data| comm.group.scan(data, &reducer))
 }
 
 #[apply(export)]
@@ -134,7 +134,7 @@ fn MPI_Exscan(
         (Data::new(input(sendbuf, recvbuf), count, datatype)?, Data::new(recvbuf, kept, datatype)?)
     };
     let reducer = Reducer::new(op, datatype)?;
-    data.transform(&result, |data, result| comm.group.exclusive_scan(data, result, reducer))
+    data.transform(&result, |data, result| comm.group.exclusive_scan(data, result, &reducer))
 }
 
 #[apply(export)]
@@ -154,7 +154,7 @@ fn MPI_Reduce_scatter_block(
         (data, Data::new(recvbuf, recvcount, datatype)?)
     };
     let reducer = Reducer::new(op, datatype)?;
-    data.transform(&part, |data, part| comm.group.reduce_scatter(data, part, reducer))
+    data.transform(&part, |data, part| comm.group.reduce_scatter(data, part, &reducer))
 }
 
 #[apply(export)]
@@ -178,5 +178,5 @@ fn MPI_Reduce_scatter(
         (data, Data::new(recvbuf, counts[comm.group.rank()], datatype)?)
     };
     let reducer = Reducer::new(op, datatype)?;
-    data.transform(&part, |data, part| comm.group.reduce_scatterv(data, &lens, part, reducer))
+    data.transform(&part, |data, part| comm.group.reduce_scatterv(data, &lens, part, &reducer))
 }

@@ -54,7 +54,7 @@ impl Datatypes {
     }
 
     /// The layout of a datatype that is to be used in communication.
-    #[inline]
+    #[inline(always)]
     pub fn committed(&self, handle: MPI_Datatype) -> Result<Rc<Layout>> {
         let (layout, is_committed) =
             self.with(handle, |found| (found.layout.clone(), found.is_committed.get()))?;
