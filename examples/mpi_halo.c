@@ -1,6 +1,7 @@
 /* An MPI program that has moved its one hot exchange to nearwire. Heat spreads around a ring.
  *
- *     mpicc mpi_halo.c $(pkg-config --cflags --libs nearwire) -o mpi_halo && mpiexec -n 4 ./mpi_halo
+ *     mpicc mpi_halo.c $(pkg-config --cflags --libs nearwire) -o mpi_halo && mpiexec -n 4
+ * ./mpi_halo
  */
 
 #include <mpi.h>
@@ -49,7 +50,8 @@ int main(int argc, char **argv) {
         memcpy(heat, next, sizeof heat);
     }
 
-    /* Neither library moves the other's messages, so finish with one before waiting in the other. */
+    /* Neither library moves the other's messages, so finish with one before waiting in the other.
+     */
     check(nw_channel_free(&left));
     check(nw_channel_free(&right));
     check(nw_finalize(&world));

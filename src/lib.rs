@@ -26,7 +26,7 @@
 //! | send and receive any memory | [`Channel::send`], [`Receiver::recv_into`] |
 //! | copy nothing | [`Channel::loan`], [`Receiver::recv`] |
 //! | copy a large buffer once | [`Group::alloc`] |
-//! | overlap with computing | [`Group::scope`], [`Channel::isend`], [`wait_any`] |
+//! | overlap with computing | [`Group::scope`], [`Channel::isend`], [`wait_any`], [`wait_all`] |
 //! | receive from anyone | [`Group::any`], [`ANY_TAG`] |
 //! | combine or spread data over all ranks | [`Group::allreduce`], [`Group::broadcast`] and their kin |
 //! | work among some of the ranks | [`Group::split`], [`Group::subgroup`] |
@@ -89,5 +89,5 @@ pub use world::{World, WorldTicket, init};
 
 /// Has `cargo test` run the manual's examples.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/collectives.md"))]
 struct Manual;

@@ -103,8 +103,14 @@ impl<'a> Team<'a> {
                     }
                 }
                 for (from, buffer) in receives.by_ref().take(WINDOW) {
-                    let (len, region) = (buffer.len(), Some(lease.write(buffer)));
-                    let (pattern, never) = (self.pattern(from), Deadline::Never);
+                    let (pattern, len, never) = (self.pattern(from), buffer.len(), Deadline::Never);
+                    if pending.is_empty()
+                        && let Some(status) = engine.copy_soon(pattern, buffer, never)
+                    {
+                        self.check(status, len)?;
+                        continue;
+                    }
+                    let region = Some(lease.write(buffer));
                     let id = engine.start_receive(pattern, region, Target::Truncating, never, None);
                     pending.push((id, Some(len)));
                 }

@@ -21,6 +21,7 @@ const NW_SUM: c_int = 200;
 const NW_FOREVER: f64 = 1e30;
 const MPI_SUM: usize = 0x21;
 const MPI_COMM_WORLD: usize = 0x101;
+const MPI_COMM_SELF: usize = 0x102;
 const MPI_DOUBLE: usize = 0x214;
 const MPI_BYTE: usize = 0x247;
 
@@ -52,6 +53,7 @@ struct Binding<P, S, R, E, B, A> {
     /// Starts a receive and a send, and waits for each.
     exchange: E,
     barrier: B,
+    /// Within this rank, or between the two.
     allreduce: A,
 }
 
@@ -98,6 +100,13 @@ fn main() -> nearwire::Result<()> {
         );
         channel
     });
+    let mut groups = [null_mut(), group];
+    function!(c, nw_subgroup(a: Pointer, b: &c_int, c: usize, d: *mut Pointer))(
+        group,
+        &rank,
+        1,
+        &raw mut groups[0],
+    );
     let send = function!(c, nw_send(a: Pointer, b: c_int, c: Pointer, d: usize));
     let recv = function!(c, nw_recv(a: Pointer, b: c_int, c: Pointer, d: usize, e: Pointer));
     let isend = function!(c, nw_isend(a: Pointer, b: c_int, c: Pointer, d: usize, e: *mut Pointer));
@@ -117,7 +126,9 @@ fn main() -> nearwire::Result<()> {
             requests.iter_mut().for_each(|request| wait(request, null_mut()));
         },
         barrier: || barrier(group),
-        allreduce: |data, result| allreduce(group, data, result, 1, NW_DOUBLE, NW_SUM),
+        allreduce: |index: usize, data, result| {
+            allreduce(groups[index], data, result, 1, NW_DOUBLE, NW_SUM)
+        },
     };
     binding.race(&mut arena, &world, &channels);
 
@@ -157,7 +168,9 @@ fn main() -> nearwire::Result<()> {
             requests.iter_mut().for_each(|request| wait(request, null_mut()));
         },
         barrier: || barrier(MPI_COMM_WORLD),
-        allreduce: |data, result| allreduce(data, result, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD),
+        allreduce: |index: usize, data, result| {
+            allreduce(data, result, 1, MPI_DOUBLE, MPI_SUM, [MPI_COMM_SELF, MPI_COMM_WORLD][index])
+        },
     };
     binding.race(&mut arena, &world, &channels);
 
@@ -174,7 +187,7 @@ where
     R: Fn(P, Pointer),
     E: Fn(P, Pointer, Pointer),
     B: Fn(),
-    A: Fn(Pointer, Pointer),
+    A: Fn(usize, Pointer, Pointer),
 {
     fn race(
         &self,
@@ -224,11 +237,14 @@ where
             || window(is_leader, &mut b, rust_send(1), rust_receive(1)),
         );
         arena.duel(&row("barrier"), 1, &self.barrier, || world.barrier().unwrap());
-        arena.duel(
-            &row("8 B allreduce"),
-            1,
-            || (self.allreduce)(address(&mut a), address(&mut b)),
-            || world.allreduce_into(black_box(&c), &mut d, Sum).unwrap(),
-        );
+        let groups = [world.subgroup(&[world.rank()]).unwrap(), nearwire::Group::clone(world)];
+        for (index, name) in ["alone, 8 B allreduce", "8 B allreduce"].into_iter().enumerate() {
+            arena.duel(
+                &row(name),
+                1,
+                || (self.allreduce)(index, address(&mut a), address(&mut b)),
+                || groups[index].allreduce_into(black_box(&c), &mut d, Sum).unwrap(),
+            );
+        }
     }
 }

@@ -7,10 +7,10 @@
 
 #include "check.h"
 
-#define FAILS(call, code, words)               \
-    do {                                       \
-        EQUAL(call, code);                     \
-        CHECK(strstr(nw_last_error(), words)); \
+#define FAILS(call, code, words)                                                                   \
+    do {                                                                                           \
+        EQUAL(call, code);                                                                         \
+        CHECK(strstr(nw_last_error(), words));                                                     \
     } while (0)
 
 static nw_group *world;
@@ -133,17 +133,18 @@ static void append_digit(const void *lower, void *higher, size_t count, void *ba
 
 static void reductions(void) {
     int own = rank + 5, result = -1, base = 10, append;
-    int ops[] = {NW_SUM, NW_PRODUCT, NW_MIN, NW_MAX, NW_AND, NW_OR, NW_XOR, NW_BIT_AND, NW_BIT_OR, NW_BIT_XOR};
+    int ops[] = {NW_SUM, NW_PRODUCT, NW_MIN,     NW_MAX,    NW_AND,
+                 NW_OR,  NW_XOR,     NW_BIT_AND, NW_BIT_OR, NW_BIT_XOR};
     int results[] = {18, 210, 5, 7, 1, 1, 1, 4, 7, 4};
     for (int index = 0; index < COUNT(ops); index++) {
         OK(nw_allreduce(world, &own, &result, 1, NW_INT32, ops[index]));
         EQUAL(result, results[index]);
     }
-#define LEAST(type, code, expected)                                  \
-    do {                                                             \
-        type items[2] = {(type)(rank - 1), 9};                       \
-        OK(nw_allreduce(world, items, items, 2, code, NW_MIN));      \
-        CHECK(items[0] == expected && items[1] == 9);                \
+#define LEAST(type, code, expected)                                                                \
+    do {                                                                                           \
+        type items[2] = {(type)(rank - 1), 9};                                                     \
+        OK(nw_allreduce(world, items, items, 2, code, NW_MIN));                                    \
+        CHECK(items[0] == expected && items[1] == 9);                                              \
     } while (0)
     LEAST(int8_t, NW_INT8, -1);
     LEAST(int16_t, NW_INT16, -1);
@@ -154,8 +155,13 @@ static void reductions(void) {
     LEAST(uint64_t, NW_UINT64, 0);
     LEAST(float, NW_FLOAT, -1);
     LEAST(double, NW_DOUBLE, -1);
-    struct { double value; int64_t index; } real = {-fabs(rank - 1.0), rank};
-    struct { int64_t value, index; } whole = {rank / 2, rank};
+    struct {
+        double value;
+        int64_t index;
+    } real = {-fabs(rank - 1.0), rank};
+    struct {
+        int64_t value, index;
+    } whole = {rank / 2, rank};
     OK(nw_allreduce(world, &real, &real, 1, NW_DOUBLE_INDEXED, NW_MAXLOC));
     OK(nw_allreduce(world, &whole, &whole, 1, NW_INT64_INDEXED, NW_MINLOC));
     CHECK(real.index == 1 && whole.index == 0);
@@ -188,7 +194,8 @@ static void groups(void) {
     EQUAL(size, getenv("NEARWIRE_TRANSPORTS") ? 1 : 3);
     EQUAL(nw_subgroup(world, ranks, 2, &made[3]), rank == 1 ? NW_ERR_ARGUMENT : NW_OK);
     if (rank != 1) OK(nw_barrier(made[3]));
-    EQUAL(nw_broadcast(made[0], 0, large[2], rank == 1 ? 4 : 8), rank == 1 ? NW_ERR_COLLECTIVE : NW_OK);
+    EQUAL(nw_broadcast(made[0], 0, large[2], rank == 1 ? 4 : 8),
+          rank == 1 ? NW_ERR_COLLECTIVE : NW_OK);
     FAILS(nw_finalize(&made[0]), NW_ERR_ARGUMENT, "`world`");
     for (int index = 0; index < 4; index++) OK(nw_group_free(&made[index]));
 }
@@ -258,7 +265,8 @@ static void wrong_arguments(void) {
     FAILS(nw_scan(world, pair, 1, NW_CUSTOM, -7), NW_ERR_ARGUMENT, "nw_op_new");
     FAILS(nw_init_with(NULL, 0, 2, refuse, NULL, &group), NW_ERR_STARTUP, "returned 42");
     FAILS(nw_init_with(NULL, 2, 2, refuse, NULL, &group), NW_ERR_ARGUMENT, "no rank 2");
-    for (int code = NW_OK; code <= NW_ERR_INTERNAL; code++) CHECK(strcmp(nw_strerror(code), nw_strerror(-1)));
+    for (int code = NW_OK; code <= NW_ERR_INTERNAL; code++)
+        CHECK(strcmp(nw_strerror(code), nw_strerror(-1)));
 }
 
 int main(void) {
@@ -273,8 +281,8 @@ int main(void) {
     OK(nw_channel_new(world, before, &left));
     OK(nw_channel_new(world, after, &right));
     OK(nw_channel_new(world, NW_ANY_SOURCE, &any));
-    void (*parts[])(void) = {blocking_calls, requests, shared_memory, movements, reductions,
-                             groups, threads_and_connections, wrong_arguments};
+    void (*parts[])(void) = {blocking_calls, requests, shared_memory,           movements,
+                             reductions,     groups,   threads_and_connections, wrong_arguments};
     for (int index = 0; index < COUNT(parts); index++) {
         parts[index]();
         OK(nw_barrier(world));

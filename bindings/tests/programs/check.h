@@ -10,10 +10,10 @@
 #define CHECK(condition) EQUAL(!!(condition), 1)
 #define OK(call) EQUAL(call, 0)
 /* Compares the start of an array of `int` with a list. */
-#define INTS(array, ...)                                                              \
-    do {                                                                              \
-        int expected_[] = {__VA_ARGS__};                                              \
-        for (int i_ = 0; i_ < COUNT(expected_); i_++) EQUAL((array)[i_], expected_[i_]); \
+#define INTS(array, ...)                                                                           \
+    do {                                                                                           \
+        int expected_[] = {__VA_ARGS__};                                                           \
+        for (int i_ = 0; i_ < COUNT(expected_); i_++) EQUAL((array)[i_], expected_[i_]);           \
     } while (0)
 
 static inline void check_equal(long double found, long double expected, const char *what,

@@ -30,10 +30,12 @@ static void broadcast_gather_scatter(void) {
         reset();
         own[0] = rank;
         if (here) all[1] = all[2] = 2;
-        MPI_Gatherv(here ? MPI_IN_PLACE : own, counts[rank], MPI_INT, all, counts, displs, MPI_INT, 2, WORLD);
+        MPI_Gatherv(here ? MPI_IN_PLACE : own, counts[rank], MPI_INT, all, counts, displs, MPI_INT,
+                    2, WORLD);
         if (rank == 2) INTS(all, 3, 2, 2, -1, 0, -1);
         own[0] = own[1] = -1;
-        MPI_Scatterv(all, counts, displs, MPI_INT, here ? MPI_IN_PLACE : own, counts[rank], MPI_INT, 2, WORLD);
+        MPI_Scatterv(all, counts, displs, MPI_INT, here ? MPI_IN_PLACE : own, counts[rank], MPI_INT,
+                     2, WORLD);
         INTS(own, here || rank == 1 ? -1 : rank, rank == 2 && !here ? 2 : -1);
     }
     MPI_Type_free(&gapped);
@@ -53,38 +55,46 @@ static void all_to_all(void) {
         MPI_Allgatherv(source, counts[rank], MPI_INT, all, counts, displs, MPI_INT, WORLD);
         INTS(all, 3, 2, 2, -1, 0, -1);
 
-        int ones[] = {1, 1, 1, 1}, plain[] = {0, 1, 2, 3}, bytes[] = {0, 4, 8, 12}, spaced[] = {0, 8, 16, 24};
-        MPI_Datatype ints[] = {MPI_INT, MPI_INT, MPI_INT, MPI_INT}, mixed[] = {MPI_INT, gapped, MPI_INT, gapped};
+        int ones[] = {1, 1, 1, 1}, plain[] = {0, 1, 2, 3}, bytes[] = {0, 4, 8, 12},
+            spaced[] = {0, 8, 16, 24};
+        MPI_Datatype ints[] = {MPI_INT, MPI_INT, MPI_INT, MPI_INT},
+                     mixed[] = {MPI_INT, gapped, MPI_INT, gapped};
         for (int form = 0; form < 3; form++) {
             reset();
-            for (int to = 0; to < 4; to++) own[to] = 10 * rank + to, all[2 * to] = in_place ? own[to] : -1;
+            for (int to = 0; to < 4; to++)
+                own[to] = 10 * rank + to, all[2 * to] = in_place ? own[to] : -1;
             if (form == 0) MPI_Alltoall(source, 1, MPI_INT, all, 1, gapped, WORLD);
-            if (form == 1) MPI_Alltoallv(source, ones, plain, MPI_INT, all, ones, plain, gapped, WORLD);
-            if (form == 2) MPI_Alltoallw(source, ones, bytes, ints, all, ones, spaced, mixed, WORLD);
+            if (form == 1)
+                MPI_Alltoallv(source, ones, plain, MPI_INT, all, ones, plain, gapped, WORLD);
+            if (form == 2)
+                MPI_Alltoallw(source, ones, bytes, ints, all, ones, spaced, mixed, WORLD);
             INTS(all, rank, -1, 10 + rank, -1, 20 + rank, -1, 30 + rank, -1);
         }
     }
     MPI_Type_free(&gapped);
 }
 
-#define REDUCES(type, datatype, op, own, expected)                        \
-    do {                                                                  \
-        type data[2] = {own, own}, result[2];                             \
-        MPI_Allreduce(data, result, 2, datatype, op, WORLD);              \
-        CHECK(result[0] == (expected) && result[1] == (expected));        \
+#define REDUCES(type, datatype, op, own, expected)                                                 \
+    do {                                                                                           \
+        type data[2] = {own, own}, result[2];                                                      \
+        MPI_Allreduce(data, result, 2, datatype, op, WORLD);                                       \
+        CHECK(result[0] == (expected) && result[1] == (expected));                                 \
     } while (0)
-#define NUMBER(type, datatype)                                            \
-    REDUCES(type, datatype, MPI_SUM, rank + 1, 10);                       \
-    REDUCES(type, datatype, MPI_PROD, rank + 1, 24);                      \
-    REDUCES(type, datatype, MPI_MAX, rank + 1, 4);                        \
+#define NUMBER(type, datatype)                                                                     \
+    REDUCES(type, datatype, MPI_SUM, rank + 1, 10);                                                \
+    REDUCES(type, datatype, MPI_PROD, rank + 1, 24);                                               \
+    REDUCES(type, datatype, MPI_MAX, rank + 1, 4);                                                 \
     REDUCES(type, datatype, MPI_MIN, (type)(rank - 1), (type)-1 < (type)1 ? (type)-1 : 0)
-#define LOCATES(type, datatype)                                           \
-    do {                                                                  \
-        struct { type value; int index; } pairs[2] = {{rank / 2, rank}, {-rank, rank}}, least[2]; \
-        MPI_Allreduce(pairs, least, 2, datatype, MPI_MINLOC, WORLD);      \
-        MPI_Allreduce(MPI_IN_PLACE, pairs, 2, datatype, MPI_MAXLOC, WORLD); \
-        CHECK(least[0].index == 0 && least[1].index == 3 && least[1].value == -3); \
-        CHECK(pairs[0].index == 2 && pairs[1].index == 0);                \
+#define LOCATES(type, datatype)                                                                    \
+    do {                                                                                           \
+        struct {                                                                                   \
+            type value;                                                                            \
+            int index;                                                                             \
+        } pairs[2] = {{rank / 2, rank}, {-rank, rank}}, least[2];                                  \
+        MPI_Allreduce(pairs, least, 2, datatype, MPI_MINLOC, WORLD);                               \
+        MPI_Allreduce(MPI_IN_PLACE, pairs, 2, datatype, MPI_MAXLOC, WORLD);                        \
+        CHECK(least[0].index == 0 && least[1].index == 3 && least[1].value == -3);                 \
+        CHECK(pairs[0].index == 2 && pairs[1].index == 0);                                         \
     } while (0)
 
 static void predefined_operators(void) {
@@ -123,14 +133,19 @@ static void predefined_operators(void) {
 }
 
 /* A number and ten to the count of its digits, with gaps around both. */
-struct digits { char gap, name[200]; int value; char other_gap; long scale; };
+struct digits {
+    char gap;
+    int value;
+    char other_gap;
+    long scale;
+};
 
 static void concatenate(void *lower, void *higher, int *len, MPI_Datatype *type) {
     int size;
     MPI_Type_size(*type, &size);
     EQUAL(size, sizeof(int) + sizeof(long));
     for (struct digits *a = lower, *b = higher; a < (struct digits *)lower + *len; a++, b++)
-        *b = (struct digits){b->gap, .value = a->value * b->scale + b->value, .scale = a->scale * b->scale};
+        b->value += a->value * b->scale, b->scale *= a->scale;
 }
 
 static void user_operators(void) {
@@ -156,13 +171,24 @@ static void user_operators(void) {
         const void *source = in_place ? MPI_IN_PLACE : data;
         switch (form / 2) {
         case 0: MPI_Allreduce(source, result, MANY, type, op, WORLD); break;
-        case 1: MPI_Reduce(rank == 1 ? source : data, result, MANY, type, op, 1, WORLD), count *= rank == 1; break;
-        case 2: MPI_Scan(source, result, MANY, type, op, WORLD), expected = prefixes[rank + 1]; break;
-        case 3: MPI_Exscan(source, result, MANY, type, op, WORLD), expected = prefixes[rank], count *= rank > 0; break;
+        case 1:
+            MPI_Reduce(rank == 1 ? source : data, result, MANY, type, op, 1, WORLD),
+                count *= rank == 1;
+            break;
+        case 2:
+            MPI_Scan(source, result, MANY, type, op, WORLD), expected = prefixes[rank + 1];
+            break;
+        case 3:
+            MPI_Exscan(source, result, MANY, type, op, WORLD), expected = prefixes[rank],
+                                                               count *= rank > 0;
+            break;
         case 4: MPI_Reduce_scatter_block(source, result, count = MANY / 4, type, op, WORLD); break;
-        case 5: MPI_Reduce_scatter(source, result, parts, type, op, WORLD), count = parts[rank]; break;
+        case 5:
+            MPI_Reduce_scatter(source, result, parts, type, op, WORLD), count = parts[rank];
+            break;
         }
-        for (int index = 0; index < count; index++) CHECK(result[index].value == expected && result[index].gap == 'x');
+        for (int index = 0; index < count; index++)
+            CHECK(result[index].value == expected && result[index].gap == 'x');
     }
     result[0] = (struct digits){.value = 7, .scale = 10};
     MPI_Reduce_local(data, result, 1, type, op);

@@ -26,8 +26,18 @@ static int *gather(MPI_Comm *comm) {
     return members;
 }
 
-#define GROUP(call, ...) do { call; list(&made); INTS(members, __VA_ARGS__); } while (0)
-#define COMM(call, ...) do { call; gather(&comm); INTS(members, __VA_ARGS__); } while (0)
+#define GROUP(call, ...)                                                                           \
+    do {                                                                                           \
+        call;                                                                                      \
+        list(&made);                                                                               \
+        INTS(members, __VA_ARGS__);                                                                \
+    } while (0)
+#define COMM(call, ...)                                                                            \
+    do {                                                                                           \
+        call;                                                                                      \
+        gather(&comm);                                                                             \
+        INTS(members, __VA_ARGS__);                                                                \
+    } while (0)
 
 static void groups_and_communicators(void) {
     MPI_Group all, some, odd, made;
@@ -49,14 +59,17 @@ static void groups_and_communicators(void) {
 
     COMM(MPI_Comm_create(WORLD, some, &comm), is_in ? 3 : -1, is_in ? 0 : -1);
     if (rank % 2) COMM(MPI_Comm_create_group(WORLD, odd, 7, &comm), 3, 1, -1);
-    COMM(MPI_Comm_split(WORLD, is_in ? 5 : MPI_UNDEFINED, -rank, &comm), is_in ? 3 : -1, is_in ? 1 : -1);
+    COMM(MPI_Comm_split(WORLD, is_in ? 5 : MPI_UNDEFINED, -rank, &comm), is_in ? 3 : -1,
+         is_in ? 1 : -1);
     int is_alone = getenv("NEARWIRE_TRANSPORTS") != NULL;
-    COMM(MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, -rank, MPI_INFO_NULL, &comm), is_alone ? rank : 3, is_alone ? -1 : 2);
+    COMM(MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, -rank, MPI_INFO_NULL, &comm),
+         is_alone ? rank : 3, is_alone ? -1 : 2);
 
     MPI_Info hint;
     MPI_Info_create(&hint);
     MPI_Info_set(hint, "mpi_hw_resource_type", "mpi_shared_memory");
-    COMM(MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, hint, &comm), is_alone ? rank : 0, is_alone ? -1 : 1);
+    COMM(MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, hint, &comm), is_alone ? rank : 0,
+         is_alone ? -1 : 1);
     MPI_Info_free(&hint);
 
     MPI_Comm_split(WORLD, 0, -rank, &comm);
@@ -91,13 +104,15 @@ static void grids(void) {
     EQUAL(found, MPI_CART);
     MPI_Cartdim_get(grid, &found);
     MPI_Cart_get(grid, found, dims, periods, coords);
-    CHECK(dims[1] == 2 && !periods[0] && periods[1] && coords[0] == rank / 2 && coords[1] == rank % 2);
+    CHECK(dims[1] == 2 && !periods[0] && periods[1] && coords[0] == rank / 2 &&
+          coords[1] == rank % 2);
     MPI_Cart_coords(grid, 2, 2, coords);
     INTS(coords, 1, 0);
     MPI_Cart_rank(grid, (int[]){1, -3}, &found);
     EQUAL(found, 3);
     MPI_Cart_shift(grid, 0, 1, &source, &destination);
-    CHECK(source == (rank < 2 ? MPI_PROC_NULL : rank - 2) && destination == (rank < 2 ? rank + 2 : MPI_PROC_NULL));
+    CHECK(source == (rank < 2 ? MPI_PROC_NULL : rank - 2) &&
+          destination == (rank < 2 ? rank + 2 : MPI_PROC_NULL));
     MPI_Cart_shift(grid, 1, -1, &source, &destination);
     CHECK(source == (rank ^ 1) && destination == source);
     COMM(MPI_Cart_sub(grid, (int[]){1, 0}, &comm), rank % 2, rank % 2 + 2, -1);
@@ -146,7 +161,8 @@ static void attributes_and_queries(void) {
     EQUAL(deletions, 2);
 
     MPI_Comm_get_attr(WORLD, MPI_TAG_UB, &value, &flag);
-    MPI_Sendrecv_replace(&flag, 1, MPI_INT, after, *value, before, *value, WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv_replace(&flag, 1, MPI_INT, after, *value, before, *value, WORLD,
+                         MPI_STATUS_IGNORE);
     CHECK(flag && *value >= 32767);
     int class, code;
     MPI_Add_error_class(&class);

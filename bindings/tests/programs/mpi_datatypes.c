@@ -17,7 +17,8 @@ static void append(struct model *to, const struct model *from, int offset, int c
         int start = offset + item * (from->upper - from->lower);
         if (to->len == 0 || start + from->lower < to->lower) to->lower = start + from->lower;
         if (to->len == 0 || start + from->upper > to->upper) to->upper = start + from->upper;
-        for (int index = 0; index < from->len; index++) to->offsets[to->len++] = start + from->offsets[index];
+        for (int index = 0; index < from->len; index++)
+            to->offsets[to->len++] = start + from->offsets[index];
     }
 }
 
@@ -26,7 +27,8 @@ static void draw(struct model *model, int depth) {
     if (depth == 0) return;
     struct model old;
     draw(&old, depth - 1);
-    int extent = old.upper - old.lower, count = between(1, 3), len = between(1, 3), stride = between(-4, 4);
+    int extent = old.upper - old.lower, count = between(1, 3), len = between(1, 3),
+        stride = between(-4, 4);
     int lens[3], displs[3], same[3] = {len, len, len}, kind = between(0, 10);
     MPI_Aint bytes[3];
     for (int block = 0; block < 3; block++) {
@@ -35,25 +37,57 @@ static void draw(struct model *model, int depth) {
     }
     MPI_Datatype *new = &model->type, olds[] = {old.type, old.type, old.type};
     model->len = 0;
-#define BLOCKS(offset, items) for (int block = 0; block < count; block++) append(model, &old, offset, items)
+#define BLOCKS(offset, items)                                                                      \
+    for (int block = 0; block < count; block++) append(model, &old, offset, items)
     switch (kind) {
-    case 0: MPI_Type_contiguous(count, old.type, new); BLOCKS(block * extent, 1); break;
-    case 1: MPI_Type_vector(count, len, stride, old.type, new); BLOCKS(block * stride * extent, len); break;
-    case 2: MPI_Type_create_hvector(count, len, stride * INT, old.type, new); BLOCKS(block * stride, len); break;
-    case 3: MPI_Type_indexed(count, lens, displs, old.type, new); BLOCKS(displs[block] * extent, lens[block]); break;
-    case 4: MPI_Type_create_hindexed(count, lens, bytes, old.type, new); BLOCKS(displs[block], lens[block]); break;
-    case 5: MPI_Type_create_indexed_block(count, len, displs, old.type, new); BLOCKS(displs[block] * extent, len); break;
-    case 6: MPI_Type_create_hindexed_block(count, len, bytes, old.type, new); BLOCKS(displs[block], len); break;
-    case 7: MPI_Type_create_struct(count, same, bytes, olds, new); BLOCKS(displs[block], len); break;
-    case 8: MPI_Type_dup(old.type, new); append(model, &old, 0, 1); break;
+    case 0:
+        MPI_Type_contiguous(count, old.type, new);
+        BLOCKS(block * extent, 1);
+        break;
+    case 1:
+        MPI_Type_vector(count, len, stride, old.type, new);
+        BLOCKS(block * stride * extent, len);
+        break;
+    case 2:
+        MPI_Type_create_hvector(count, len, stride * INT, old.type, new);
+        BLOCKS(block * stride, len);
+        break;
+    case 3:
+        MPI_Type_indexed(count, lens, displs, old.type, new);
+        BLOCKS(displs[block] * extent, lens[block]);
+        break;
+    case 4:
+        MPI_Type_create_hindexed(count, lens, bytes, old.type, new);
+        BLOCKS(displs[block], lens[block]);
+        break;
+    case 5:
+        MPI_Type_create_indexed_block(count, len, displs, old.type, new);
+        BLOCKS(displs[block] * extent, len);
+        break;
+    case 6:
+        MPI_Type_create_hindexed_block(count, len, bytes, old.type, new);
+        BLOCKS(displs[block], len);
+        break;
+    case 7:
+        MPI_Type_create_struct(count, same, bytes, olds, new);
+        BLOCKS(displs[block], len);
+        break;
+    case 8:
+        MPI_Type_dup(old.type, new);
+        append(model, &old, 0, 1);
+        break;
     case 9:
         MPI_Type_create_resized(old.type, stride * INT, len * INT, new);
         append(model, &old, 0, 1);
         model->lower = stride, model->upper = stride + len;
         break;
     default:
-        if (stride % 2) MPI_Type_create_subarray(2, (int[]){4, 5}, (int[]){count, len}, (int[]){1, 2}, MPI_ORDER_C, old.type, new);
-        else MPI_Type_create_subarray(2, (int[]){5, 4}, (int[]){len, count}, (int[]){2, 1}, MPI_ORDER_FORTRAN, old.type, new);
+        if (stride % 2)
+            MPI_Type_create_subarray(2, (int[]){4, 5}, (int[]){count, len}, (int[]){1, 2},
+                                     MPI_ORDER_C, old.type, new);
+        else
+            MPI_Type_create_subarray(2, (int[]){5, 4}, (int[]){len, count}, (int[]){2, 1},
+                                     MPI_ORDER_FORTRAN, old.type, new);
         BLOCKS(((block + 1) * 5 + 2) * extent, len);
         model->lower = 0, model->upper = 20 * extent;
     }
@@ -72,7 +106,8 @@ static void random_types(void) {
         MPI_Type_commit(&one.type);
         MPI_Type_size(one.type, &size);
         MPI_Type_get_extent(one.type, &lower, &extent);
-        CHECK(size == one.len * INT && lower == one.lower * INT && extent == (one.upper - one.lower) * INT);
+        CHECK(size == one.len * INT && lower == one.lower * INT &&
+              extent == (one.upper - one.lower) * INT);
 
         row.len = 0;
         append(&row, &one, ROOM, count);
@@ -88,11 +123,14 @@ static void random_types(void) {
         if (!overlaps) {
             int sent = between(0, row.len), changed = 0;
             memset(memory, 0, sizeof memory);
-            MPI_Sendrecv(packed, sent, MPI_INT, 0, 0, memory + ROOM, count, one.type, 0, 0, MPI_COMM_SELF, &status);
+            MPI_Sendrecv(packed, sent, MPI_INT, 0, 0, memory + ROOM, count, one.type, 0, 0,
+                         MPI_COMM_SELF, &status);
             MPI_Get_elements(&status, one.type, &elements);
-            CHECK(elements == sent && count_of(&status, one.type) == (sent % one.len ? MPI_UNDEFINED : sent / one.len));
+            CHECK(elements == sent &&
+                  count_of(&status, one.type) == (sent % one.len ? MPI_UNDEFINED : sent / one.len));
             for (int index = 0; index < 2 * ROOM; index++) changed += memory[index] != 0;
-            for (int index = 0; index < sent; index++) EQUAL(memory[row.offsets[index]], row.offsets[index]);
+            for (int index = 0; index < sent; index++)
+                EQUAL(memory[row.offsets[index]], row.offsets[index]);
             EQUAL(changed, sent);
         }
         MPI_Type_free(&one.type);
@@ -128,7 +166,8 @@ static void addresses_and_padding(void) {
     MPI_Type_get_name(type, name, &len);
     CHECK(len == 4 && strcmp(name, "pair") == 0);
     MPI_Type_get_name(MPI_DOUBLE_INT, name, &len);
-    CHECK(strcmp(name, "MPI_DOUBLE_INT") == 0 && MPI_Aint_diff(MPI_Aint_add(addresses[0], 3), addresses[0]) == 3);
+    CHECK(strcmp(name, "MPI_DOUBLE_INT") == 0 &&
+          MPI_Aint_diff(MPI_Aint_add(addresses[0], 3), addresses[0]) == 3);
     MPI_Type_free(&type);
 }
 

@@ -25,7 +25,8 @@ int main(int argc, char **argv) {
         MPI_Irecv(NULL, 0, MPI_INT, index ? 1 : rank ? 0 : 2, 0, MPI_COMM_WORLD, &requests[index]);
     EQUAL(MPI_Waitall(2, requests, statuses), MPI_ERR_IN_STATUS);
     CHECK(statuses[0].MPI_ERROR != MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_ERR_PROC_ABORTED);
-    EQUAL(MPI_Allreduce(MPI_IN_PLACE, &rank, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_PROC_ABORTED);
+    EQUAL(MPI_Allreduce(MPI_IN_PLACE, &rank, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD),
+          MPI_ERR_PROC_ABORTED);
     puts("survived");
     return 0;
 }

@@ -39,7 +39,8 @@ static void wrong_numbers(void) {
     EQUAL(MPI_Allreduce(one, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_BUFFER);
     EQUAL(MPI_Allreduce(one, &number, 1, MPI_FLOAT, MPI_BAND, WORLD), MPI_ERR_OP);
     EQUAL(MPI_Allgather(four, 2, MPI_INT, four, 1, MPI_INT, WORLD), MPI_ERR_TRUNCATE);
-    EQUAL(MPI_Allgatherv(one, 1, MPI_INT, four, (int[]){1, 1, 1, -1}, displs, MPI_INT, WORLD), MPI_ERR_COUNT);
+    EQUAL(MPI_Allgatherv(one, 1, MPI_INT, four, (int[]){1, 1, 1, -1}, displs, MPI_INT, WORLD),
+          MPI_ERR_COUNT);
     EQUAL(MPI_Comm_split(WORLD, -2, 0, &comm), MPI_ERR_ARG);
     EQUAL(MPI_Comm_rank(WORLD, NULL), MPI_ERR_ARG);
     EQUAL(MPI_Cart_create(WORLD, 1, (int[]){5}, displs, 0, &comm), MPI_ERR_ARG);
@@ -61,7 +62,8 @@ static void wrong_numbers(void) {
     EQUAL(MPI_Comm_set_attr(WORLD, MPI_TAG_UB, one), MPI_ERR_KEYVAL);
     EQUAL(MPI_Init(NULL, NULL), MPI_ERR_OTHER);
     int code = MPI_Type_dup(MPI_INT, &type);
-    for (int depth = 0; depth < 2000 && code == MPI_SUCCESS; depth++) code = MPI_Type_vector(1, 1, 1, type, &type);
+    for (int depth = 0; depth < 2000 && code == MPI_SUCCESS; depth++)
+        code = MPI_Type_vector(1, 1, 1, type, &type);
     EQUAL(code, MPI_ERR_TYPE);
 }
 
@@ -121,16 +123,20 @@ static void short_receives_consume_their_message(void) {
         case 1:
             MPI_Irecv(buffer, room, type, before, form, WORLD, &requests[0]);
             EQUAL(MPI_Waitall(2, requests, statuses), MPI_ERR_IN_STATUS);
-            EQUAL(statuses[1].MPI_ERROR, requests[1] == MPI_REQUEST_NULL ? MPI_SUCCESS : MPI_ERR_PENDING);
+            EQUAL(statuses[1].MPI_ERROR,
+                  requests[1] == MPI_REQUEST_NULL ? MPI_SUCCESS : MPI_ERR_PENDING);
             code = statuses[0].MPI_ERROR;
             break;
         case 2:
             MPI_Mprobe(before, form, WORLD, &message, IGNORE);
             code = MPI_Mrecv(buffer, room, type, &message, statuses);
             break;
-        default: code = MPI_Sendrecv(outgoing, count, MPI_INT, after, form, buffer, room, type, before, form, WORLD, statuses);
+        default:
+            code = MPI_Sendrecv(outgoing, count, MPI_INT, after, form, buffer, room, type, before,
+                                form, WORLD, statuses);
         }
-        CHECK(code == MPI_ERR_TRUNCATE && statuses[0].MPI_SOURCE == before && statuses[0].MPI_TAG == form);
+        CHECK(code == MPI_ERR_TRUNCATE && statuses[0].MPI_SOURCE == before &&
+              statuses[0].MPI_TAG == form);
         EQUAL(buffer[(room - 1) * stride], room - 1);
         OK(MPI_Wait(&requests[1], IGNORE));
         MPI_Iprobe(before, form, WORLD, &flag, IGNORE);
@@ -141,7 +147,8 @@ static void short_receives_consume_their_message(void) {
 static void short_buffers_in_collectives(void) {
     for (int count = 2; count < 200000; count *= 300) {
         for (int form = 0; form < 4; form++) {
-            int own = rank == 1 ? count - 1 : count, *part = fenced(own), *all = fenced(4 * own), code;
+            int own = rank == 1 ? count - 1 : count, *part = fenced(own), *all = fenced(4 * own),
+                code;
             MPI_Comm comm;
             MPI_Comm_dup(WORLD, &comm);
             switch (form) {
@@ -159,10 +166,14 @@ static void short_buffers_in_collectives(void) {
 
 static void small_mistakes_leave_no_message_for_the_next_call(void) {
     int own[] = {rank, -1}, *all = fenced(4);
-    EQUAL(MPI_Gather(own, rank ? 1 : 2, MPI_INT, all, 1, MPI_INT, 0, WORLD), rank ? MPI_SUCCESS : MPI_ERR_TRUNCATE);
-    EQUAL(MPI_Scatter(all, 1, MPI_INT, own, rank ? 1 : 0, MPI_INT, 0, WORLD), rank ? MPI_SUCCESS : MPI_ERR_TRUNCATE);
-    EQUAL(MPI_Allgather(own, rank ? 1 : 2, MPI_INT, all, 1, MPI_INT, WORLD), rank ? MPI_ERR_OTHER : MPI_ERR_TRUNCATE);
-    EQUAL(MPI_Bcast(own, rank == 3 ? 1 : 2, MPI_INT, 0, WORLD), rank == 3 ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
+    EQUAL(MPI_Gather(own, rank ? 1 : 2, MPI_INT, all, 1, MPI_INT, 0, WORLD),
+          rank ? MPI_SUCCESS : MPI_ERR_TRUNCATE);
+    EQUAL(MPI_Scatter(all, 1, MPI_INT, own, rank ? 1 : 0, MPI_INT, 0, WORLD),
+          rank ? MPI_SUCCESS : MPI_ERR_TRUNCATE);
+    EQUAL(MPI_Allgather(own, rank ? 1 : 2, MPI_INT, all, 1, MPI_INT, WORLD),
+          rank ? MPI_ERR_OTHER : MPI_ERR_TRUNCATE);
+    EQUAL(MPI_Bcast(own, rank == 3 ? 1 : 2, MPI_INT, 0, WORLD),
+          rank == 3 ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
     own[0] = 10 + rank;
     OK(MPI_Allgather(own, 1, MPI_INT, all, 1, MPI_INT, WORLD));
     INTS(all, 10, 11, 12, 13);
@@ -182,8 +193,35 @@ static void a_send_is_never_cancelled(void) {
 
 /* It leaves the world unfit for collectives, which must not keep MPI_Finalize from its work. */
 static void different_calls(void) {
-    int number = 0, code = rank ? MPI_Barrier(WORLD) : MPI_Scan(MPI_IN_PLACE, &number, 1, MPI_INT, MPI_SUM, WORLD);
-    CHECK(code != MPI_SUCCESS || MPI_Barrier(WORLD) != MPI_SUCCESS);
+    int number = 0, code = rank ? MPI_Barrier(WORLD)
+                                : MPI_Allreduce(MPI_IN_PLACE, &number, 1, MPI_INT, MPI_SUM, WORLD);
+    CHECK(code != MPI_SUCCESS && MPI_Barrier(WORLD) != MPI_SUCCESS);
+}
+
+struct record {
+    char before[5000];
+    int key;
+    char after[5000];
+};
+
+static void keep_least(void *lower, void *higher, int *len, MPI_Datatype *type) {
+    for (int index = 0; index < *len && type; index++) {
+        struct record *a = (struct record *)lower + index, *b = (struct record *)higher + index;
+        if (a->key < b->key) *b = *a;
+    }
+}
+
+static void an_operator_may_assign_more_than_its_datatype_has(void) {
+    static struct record records[20];
+    MPI_Datatype key, type;
+    MPI_Op op;
+    MPI_Type_create_hindexed_block(1, 1, (MPI_Aint[]){offsetof(struct record, key)}, MPI_INT, &key);
+    MPI_Type_create_resized(key, 0, sizeof *records, &type);
+    MPI_Type_commit(&type);
+    MPI_Op_create(keep_least, 1, &op);
+    for (int index = 0; index < COUNT(records); index++) records[index].key = rank + index;
+    OK(MPI_Allreduce(MPI_IN_PLACE, records, COUNT(records), type, op, WORLD));
+    EQUAL(records[19].key, 19);
 }
 
 static void a_root_may_send_from_read_only_memory(void) {
@@ -227,6 +265,7 @@ static void handlers(void) {
     CHECK(handler == MPI_ERRORS_RETURN);
 }
 
-PARTS(wrong_numbers, wrong_handles, short_receives_consume_their_message, short_buffers_in_collectives,
-      small_mistakes_leave_no_message_for_the_next_call, a_send_is_never_cancelled,
+PARTS(wrong_numbers, wrong_handles, short_receives_consume_their_message,
+      short_buffers_in_collectives, small_mistakes_leave_no_message_for_the_next_call,
+      a_send_is_never_cancelled, an_operator_may_assign_more_than_its_datatype_has,
       a_root_may_send_from_read_only_memory, handlers, different_calls)

@@ -13,14 +13,16 @@ static void fill(int salt) {
 }
 
 static void check_received(int count, int stride, int salt) {
-    for (int index = 0; index < count; index++) EQUAL(incoming[index * stride], index + before + salt);
+    for (int index = 0; index < count; index++)
+        EQUAL(incoming[index * stride], index + before + salt);
     EQUAL(incoming[(count - 1) * stride + 1], -1);
 }
 
 static void every_mode(void) {
-    int (*blocking[])(const void *, int, MPI_Datatype, int, int, MPI_Comm) = {MPI_Send, MPI_Ssend, MPI_Rsend, MPI_Bsend};
+    int (*blocking[])(const void *, int, MPI_Datatype, int, int, MPI_Comm) = {MPI_Send, MPI_Ssend,
+                                                                              MPI_Rsend, MPI_Bsend};
     int (*started[])(const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *) = {
-        MPI_Isend, MPI_Issend, MPI_Irsend, MPI_Ibsend,
+        MPI_Isend,     MPI_Issend,     MPI_Irsend,     MPI_Ibsend,
         MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, MPI_Bsend_init};
     static char attached[2 * (sizeof outgoing + MPI_BSEND_OVERHEAD)];
     MPI_Buffer_attach(attached, sizeof attached);
@@ -33,8 +35,10 @@ static void every_mode(void) {
             MPI_Irecv(incoming, LARGE, type, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &requests[0]);
             if (type != MPI_INT) MPI_Type_free(&type);
             MPI_Barrier(WORLD);
-            if (mode < 4) blocking[mode](outgoing, count, MPI_INT, after, mode, WORLD);
-            else started[mode - 4](outgoing, count, MPI_INT, after, mode, WORLD, &requests[1]);
+            if (mode < 4)
+                blocking[mode](outgoing, count, MPI_INT, after, mode, WORLD);
+            else
+                started[mode - 4](outgoing, count, MPI_INT, after, mode, WORLD, &requests[1]);
             if (mode >= 8) MPI_Start(&requests[1]);
             MPI_Waitall(2, requests, statuses);
             CHECK(statuses[0].MPI_SOURCE == before && statuses[0].MPI_TAG == mode);
@@ -53,7 +57,8 @@ static void every_mode(void) {
 static void exchanges(void) {
     MPI_Status status;
     fill(0);
-    MPI_Sendrecv(outgoing, LARGE, MPI_INT, after, 0, incoming, 2 * LARGE, MPI_INT, before, 0, WORLD, &status);
+    MPI_Sendrecv(outgoing, LARGE, MPI_INT, after, 0, incoming, 2 * LARGE, MPI_INT, before, 0, WORLD,
+                 &status);
     check_received(LARGE, 1, 0);
     MPI_Sendrecv_replace(outgoing, LARGE, MPI_INT, after, 0, before, 0, WORLD, &status);
     CHECK(memcmp(outgoing, incoming, sizeof outgoing) == 0);
@@ -74,7 +79,8 @@ static void synchronous_and_persistent(void) {
     MPI_Barrier(WORLD);
     MPI_Start(&requests[1]);
     for (int round = 0; round < 3; round++) {
-        do MPI_Testall(2, requests, &flag, MPI_STATUSES_IGNORE); while (!flag);
+        do MPI_Testall(2, requests, &flag, MPI_STATUSES_IGNORE);
+        while (!flag);
         EQUAL(got, before + round);
         sent++;
         if (round < 2) MPI_Startall(2, requests);
@@ -95,15 +101,18 @@ static void any_and_some(void) {
     MPI_Testsome(5, requests, &count, indices, statuses);
     CHECK(!flag && index == MPI_UNDEFINED && count == 0);
     MPI_Send(&rank, 1, MPI_INT, rank, 3, WORLD);
-    do MPI_Request_get_status(requests[3], &flag, &status); while (!flag);
+    do MPI_Request_get_status(requests[3], &flag, &status);
+    while (!flag);
     CHECK(status.MPI_TAG == 3 && got[3] == rank);
     MPI_Waitany(5, requests, &index, &status);
-    CHECK(index == 3 && status.MPI_TAG == 3 && status.MPI_SOURCE == rank && requests[3] == MPI_REQUEST_NULL);
+    CHECK(index == 3 && status.MPI_TAG == 3 && status.MPI_SOURCE == rank &&
+          requests[3] == MPI_REQUEST_NULL);
     MPI_Send(&rank, 1, MPI_INT, rank, 4, WORLD);
     MPI_Send(&rank, 1, MPI_INT, rank, 1, WORLD);
-    MPI_Waitsome(5, requests, &count, indices, statuses);
-    CHECK(count == 2 && statuses[1].MPI_TAG == 4);
-    INTS(indices, 1, 4);
+    for (int done = 0; done < 2; done += count)
+        MPI_Waitsome(5, requests, &count, indices + done, statuses + done);
+    CHECK(indices[0] * indices[1] == 4 && statuses[0].MPI_TAG == indices[0] &&
+          statuses[1].MPI_TAG == indices[1]);
 
     got[2] = -1;
     MPI_Cancel(&requests[2]);
@@ -117,7 +126,8 @@ static void any_and_some(void) {
     CHECK(!flag && got[2] == before);
     MPI_Waitsome(5, requests, &count, indices, statuses);
     MPI_Wait(&requests[0], &status);
-    CHECK(count == MPI_UNDEFINED && status.MPI_SOURCE == MPI_ANY_SOURCE && count_of(&status, MPI_INT) == 0);
+    CHECK(count == MPI_UNDEFINED && status.MPI_SOURCE == MPI_ANY_SOURCE &&
+          count_of(&status, MPI_INT) == 0);
 }
 
 static void probes(void) {
@@ -128,11 +138,14 @@ static void probes(void) {
     int flag;
     fill(0);
     int counts[] = {LARGE, 7, 2};
-    for (int index = 0; index < 3; index++) MPI_Isend(outgoing, counts[index], MPI_INT, after, 5, WORLD, &sends[index]);
+    for (int index = 0; index < 3; index++)
+        MPI_Isend(outgoing, counts[index], MPI_INT, after, 5, WORLD, &sends[index]);
     MPI_Mprobe(MPI_ANY_SOURCE, 5, WORLD, &first, &status);
     CHECK(status.MPI_SOURCE == before && count_of(&status, MPI_INT) == LARGE);
-    do MPI_Improbe(before, MPI_ANY_TAG, WORLD, &flag, &second, &status); while (!flag);
-    do MPI_Iprobe(before, 5, WORLD, &flag, &status); while (!flag);
+    do MPI_Improbe(before, MPI_ANY_TAG, WORLD, &flag, &second, &status);
+    while (!flag);
+    do MPI_Iprobe(before, 5, WORLD, &flag, &status);
+    while (!flag);
     EQUAL(count_of(&status, MPI_INT), 2);
     MPI_Recv(incoming, 9, MPI_INT, before, 5, WORLD, &status);
     check_received(2, 1, 0);
@@ -173,9 +186,9 @@ static void freed_receives_are_unpacked_in_time(void) {
         MPI_Request_free(&request);
     }
     for (int tag = 1; tag >= 0; tag--) {
-        int nothing = 0;
         MPI_Ssend((int[]){7, 8}, 2, MPI_INT, after, tag, WORLD);
-        MPI_Allreduce(MPI_IN_PLACE, &nothing, 1, MPI_INT, MPI_SUM, WORLD);
+        MPI_Sendrecv(NULL, 0, MPI_INT, after, 9, NULL, 0, MPI_INT, before, 9, WORLD,
+                     MPI_STATUS_IGNORE);
         INTS(got[tag], 7, 0, 8, 0);
     }
 

@@ -8,21 +8,21 @@
 
 static int rank, before, after;
 
-#define PARTS(...)                                                              \
-    int main(void) {                                                            \
-        int provided;                                                           \
-        MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);          \
-        EQUAL(provided, MPI_THREAD_SERIALIZED);                                 \
-        MPI_Comm_rank(WORLD, &rank);                                            \
-        before = (rank + 3) % 4, after = (rank + 1) % 4;                        \
-        void (*parts[])(void) = {__VA_ARGS__};                                  \
-        for (int index = 0; index < COUNT(parts); index++) {                    \
-            parts[index]();                                                     \
-            MPI_Barrier(WORLD);                                                 \
-        }                                                                       \
-        MPI_Finalize();                                                         \
-        puts("passed");                                                         \
-        return 0;                                                               \
+#define PARTS(...)                                                                                 \
+    int main(void) {                                                                               \
+        int provided;                                                                              \
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);                             \
+        EQUAL(provided, MPI_THREAD_SERIALIZED);                                                    \
+        MPI_Comm_rank(WORLD, &rank);                                                               \
+        before = (rank + 3) % 4, after = (rank + 1) % 4;                                           \
+        void (*parts[])(void) = {__VA_ARGS__};                                                     \
+        for (int index = 0; index < COUNT(parts); index++) {                                       \
+            parts[index]();                                                                        \
+            MPI_Barrier(WORLD);                                                                    \
+        }                                                                                          \
+        MPI_Finalize();                                                                            \
+        puts("passed");                                                                            \
+        return 0;                                                                                  \
     }
 
 static inline int count_of(const MPI_Status *status, MPI_Datatype type) {

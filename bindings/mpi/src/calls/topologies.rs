@@ -1,5 +1,7 @@
 //! Cartesian topologies. Ranks keep their order, and the last coordinate changes fastest.
 
+use std::cmp::Reverse;
+
 use super::prelude::*;
 use crate::comm::Axis;
 
@@ -221,7 +223,8 @@ impl Search {
         let left = self.count - chosen.len();
         if rest == 1 {
             let found = [&chosen[..], &vec![1; left]].concat();
-            if self.best.as_ref().is_none_or(|best| spread(&found) < spread(best)) {
+            let rank = |factors: &[u64]| (spread(factors), Reverse(factors.last().copied()));
+            if self.best.as_ref().is_none_or(|best| rank(&found) < rank(best)) {
                 self.best = Some(found);
             }
             return;
@@ -229,9 +232,8 @@ impl Search {
         for index in 0..self.divisors.len() {
             let factor = self.divisors[index];
             let largest = chosen.first().copied().unwrap_or(factor);
-            // To do better, each factor that is left must be at least this.
-            let least =
-                self.best.as_ref().map_or(0, |best| (largest + 1).saturating_sub(spread(best)));
+            // To do as well, each factor that is left must be at least this.
+            let least = self.best.as_ref().map_or(0, |best| largest.saturating_sub(spread(best)));
             if chosen.last().is_some_and(|&last| factor > last)
                 || least.saturating_pow(left as u32) > rest
             {
