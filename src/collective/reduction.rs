@@ -17,6 +17,10 @@ const LARGE: usize = 16 << 10;
 /// What is received and combined at a time, so that it is still in the cache.
 const PIECE: usize = 128 << 10;
 
+/// Room on the stack for the few numbers that most reductions are of.
+#[repr(align(64))]
+struct Line([u8; 64]);
+
 /// An operator on bytes.
 #[derive(Clone, Copy)]
 pub struct Reduction<'a> {
@@ -111,7 +115,11 @@ impl Team<'_> {
         if is_paired && self.rank.is_multiple_of(2) {
             return self.send(self.rank + 1, data).and_then(|()| self.receive(self.rank + 1, data));
         }
-        let theirs = &mut *self.scratch(data.len())?;
+        let (mut line, mut scratch) = (Line([0; _]), None);
+        let theirs = match line.0.get_mut(..data.len()) {
+            Some(theirs) => theirs,
+            None => scratch.insert(self.scratch(data.len())?),
+        };
         if is_paired {
             self.receive(self.rank - 1, theirs)?;
             (reduction.combine)(theirs, data);

@@ -20,13 +20,10 @@ const KEPT_IN_PLACE: usize = 128;
 
 /// Copies a small message out of its sender's heap: many should tie up our memory, not its blocks.
 #[cold]
-fn free_sender(payload: &mut Payload) {
-    if matches!(payload, Payload::Shared(_))
-        && payload.len() <= EAGER_LIMIT
-        && let Ok(copy) = Bytes::copy_of(payload)
-    {
-        *payload = Payload::Private(copy);
-    }
+fn free_sender(payload: Payload) -> Payload {
+    let is_small = matches!(payload, Payload::Shared(_)) && payload.len() <= EAGER_LIMIT;
+    let copy = is_small.then(|| Bytes::copy_of(&payload).ok()).flatten();
+    copy.map_or(payload, Payload::Private)
 }
 
 /// What a receive does with its message.
@@ -94,18 +91,15 @@ impl Engine {
         element: usize,
         deadline: Deadline,
     ) -> Result<(Status, Payload)> {
-        let (status, mut payload) = match self.view_soon(pattern, element, deadline) {
-            Some(received) => received,
-            None => {
-                let status =
-                    self.receive_by_request(pattern, None, Target::InPlace(element), deadline)?;
-                (status, self.delivered.take().expect("a finished receive has its message"))
-            }
+        let keep = |(status, payload): (Status, Payload)| match &payload {
+            Payload::Shared(view) if view.held() > KEPT_IN_PLACE => (status, free_sender(payload)),
+            _ => (status, payload),
         };
-        if matches!(&payload, Payload::Shared(view) if view.held() > KEPT_IN_PLACE) {
-            free_sender(&mut payload);
+        if let Some(received) = self.view_soon(pattern, element, deadline) {
+            return Ok(keep(received));
         }
-        Ok((status, payload))
+        let status = self.receive_by_request(pattern, None, Target::InPlace(element), deadline)?;
+        Ok(keep((status, self.delivered.take().expect("a finished receive has its message"))))
     }
 
     #[inline(never)]
@@ -253,14 +247,15 @@ impl Engine {
         self.keep_unmatched(envelope, order, body);
     }
 
-    fn keep_unmatched(&mut self, envelope: Envelope, order: u64, mut body: Body) {
+    fn keep_unmatched(&mut self, envelope: Envelope, order: u64, body: Body) {
         let peer = &mut self.peers[envelope.source()];
         peer.unmatched += 1;
-        if let Body::Whole(payload) = &mut body
-            && peer.unmatched > HELD_IN_PLACE
-        {
-            free_sender(payload);
-        }
+        let body = match body {
+            Body::Whole(payload) if peer.unmatched > HELD_IN_PLACE => {
+                Body::Whole(free_sender(payload))
+            }
+            body => body,
+        };
         let key = body.transfer().map(|transfer| (envelope.source(), transfer));
         let charge = MESSAGE_OVERHEAD
             + match &body {

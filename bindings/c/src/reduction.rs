@@ -74,10 +74,9 @@ fn custom_key(op: c_int) -> usize {
     op.wrapping_sub(FIRST_CUSTOM) as usize
 }
 
-#[derive(Clone, Copy)]
 enum Chosen {
     Builtin(Kernel),
-    Custom(Custom),
+    Custom(Box<Custom>),
 }
 
 impl Chosen {
@@ -99,7 +98,7 @@ impl Chosen {
             NW_CUSTOM => {
                 let custom = customs().get(custom_key(op)).copied();
                 return custom
-                    .map(Self::Custom)
+                    .map(|custom| Self::Custom(custom.into()))
                     .ok_or_else(|| invalid("op", "is not from nw_op_new"));
             }
             _ => return Err(invalid("datatype", "is not a type")),
@@ -132,28 +131,35 @@ impl Chosen {
 impl Operator<u8> for &Chosen {
     #[inline]
     fn combine(&self, lower: &[u8], higher: &mut [u8]) {
-        match **self {
+        match self {
             Chosen::Builtin(kernel) => kernel.combine(lower, higher),
-            // SAFETY: the promise of whoever made the operator, and both hold that many items.
-            Chosen::Custom(Custom { combine, context, width, .. }) => unsafe {
-                let context = std::ptr::with_exposed_provenance_mut(context);
-                combine(
-                    lower.as_ptr().cast(),
-                    higher.as_mut_ptr().cast(),
-                    lower.len() / width,
-                    context,
+            Chosen::Custom(custom) => {
+                let (count, context) = (
+                    lower.len() / custom.width,
+                    std::ptr::with_exposed_provenance_mut(custom.context),
                 );
-            },
+                // SAFETY: the promise of whoever made the operator, and both hold that many items.
+                unsafe {
+                    (custom.combine)(
+                        lower.as_ptr().cast(),
+                        higher.as_mut_ptr().cast(),
+                        count,
+                        context,
+                    )
+                }
+            }
         }
     }
 
     fn is_commutative(&self) -> bool {
-        !matches!(self, Chosen::Custom(Custom { is_commutative: false, .. }))
+        !matches!(self, Chosen::Custom(custom) if !custom.is_commutative)
     }
 
     fn width(&self) -> usize {
-        let (Chosen::Builtin(Kernel { width, .. }) | Chosen::Custom(Custom { width, .. })) = **self;
-        width
+        match self {
+            Chosen::Builtin(kernel) => kernel.width,
+            Chosen::Custom(custom) => custom.width,
+        }
     }
 }
 

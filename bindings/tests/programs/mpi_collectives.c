@@ -132,11 +132,10 @@ static void predefined_operators(void) {
     LOCATES(long double, MPI_LONG_DOUBLE_INT);
 }
 
-/* A number and ten to the count of its digits, with gaps around both. */
+/* A number and ten to the count of its digits, with a gap between. */
 struct digits {
-    char gap;
     int value;
-    char other_gap;
+    char gap;
     long scale;
 };
 
