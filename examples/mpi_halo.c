@@ -1,7 +1,7 @@
 /* An MPI program that has moved its one hot exchange to nearwire. Heat spreads around a ring.
  *
- *     mpicc mpi_halo.c $(pkg-config --cflags --libs nearwire) -o mpi_halo && mpiexec -n 4
- * ./mpi_halo
+ *     mpicc mpi_halo.c $(pkg-config --cflags --libs nearwire) -o mpi_halo
+ *     mpiexec -n 4 ./mpi_halo
  */
 
 #include <mpi.h>

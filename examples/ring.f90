@@ -24,8 +24,8 @@ program ring
   own = sum(outgoing)
   seen = 0
   do step = 1, ranks
-    call nw_check(nw_irecv(left, tag, incoming, c_sizeof(incoming), requests(1)))
-    call nw_check(nw_isend(right, tag, outgoing, c_sizeof(outgoing), requests(2)))
+    call nw_check(nw_irecv(left, tag, incoming, nw_sizeof(incoming), requests(1)))
+    call nw_check(nw_isend(right, tag, outgoing, nw_sizeof(outgoing), requests(2)))
     call nw_check(nw_wait_all(requests, 2_c_size_t, statuses))
     if (statuses(1)%source /= modulo(rank - 1, ranks)) error stop 'a message from the wrong rank'
     seen = seen + sum(incoming)

@@ -49,9 +49,7 @@ impl Channel {
     pub(crate) fn label(&self, tag: Tag) -> Result<Label> {
         #[cold]
         fn reserved() -> Error {
-            Error::InvalidArgument(format!(
-                "tag {ANY_TAG} is ANY_TAG, which only a receive can use"
-            ))
+            Error::InvalidArgument("only a receive or a probe can use ANY_TAG".into())
         }
         if tag == ANY_TAG { Err(reserved()) } else { Ok(Label { context: self.context, tag }) }
     }

@@ -110,8 +110,9 @@ pub enum Error {
 
     /// The ranks did not make the same collective call.
     #[error(
-        "{peer} did not make the same collective call: it sent {len} bytes where this rank's call \
-         takes {expected}; see that all ranks make the same calls, with the same root and lengths"
+        "{peer} did not make the same collective call{}; see that all ranks make the same calls, in \
+         the same order, with the same root and lengths",
+        if len == expected { String::new() } else { format!(": it sent {len} B where this rank takes {expected} B") }
     )]
     Mismatch { peer: Peer, len: usize, expected: usize },
 

@@ -65,7 +65,7 @@ pub fn start(config: &Config, deadline: Deadline) -> Result<(Job, Engine)> {
     let launcher = Launcher::detect()?;
     static HAS_JOINED: AtomicBool = AtomicBool::new(false);
     if !matches!(launcher, Launcher::None) && HAS_JOINED.swap(true, Ordering::Relaxed) {
-        let reason = "init can join the launcher's job only once; clone the World, or use a ticket";
+        let reason = "init can join the launcher's job only once; share the world that it gave, or use a ticket";
         return Err(Error::Startup(reason.into()));
     }
     match launcher {

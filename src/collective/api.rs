@@ -186,13 +186,13 @@ impl Group {
     }
 
     /// Fills the root's `all` with every rank's `part`, by rank. No other rank's `all` is used.
-    pub fn gather<K, L>(
+    pub fn gather<K, T: Pod>(
         &self,
         root: usize,
-        part: &(impl Payload<K> + ?Sized),
-        all: &mut (impl PayloadMut<L> + ?Sized),
+        part: &(impl Payload<K, Element = T> + ?Sized),
+        all: &mut [T],
     ) -> Result<()> {
-        let (part, all) = (part.payload(), all.payload_mut());
+        let (part, all) = (part.payload(), cast_slice_mut(all));
         if self.is_root(root)? {
             self.equal_parts(all.len(), part.len())?;
         }
@@ -214,13 +214,13 @@ impl Group {
     }
 
     /// Gives each rank its `part` of the root's `all`. No other rank's `all` is used.
-    pub fn scatter<K, L>(
+    pub fn scatter<K, T: Pod>(
         &self,
         root: usize,
-        all: &(impl Payload<K> + ?Sized),
-        part: &mut (impl PayloadMut<L> + ?Sized),
+        all: &[T],
+        part: &mut (impl PayloadMut<K, Element = T> + ?Sized),
     ) -> Result<()> {
-        let (all, part) = (all.payload(), part.payload_mut());
+        let (all, part) = (cast_slice(all), part.payload_mut());
         if self.is_root(root)? {
             self.equal_parts(all.len(), part.len())?;
         }
@@ -249,12 +249,12 @@ impl Group {
     /// world.allgather(&0.75, &mut loads)?;
     /// # Ok::<(), nearwire::Error>(())
     /// ```
-    pub fn allgather<K, L>(
+    pub fn allgather<K, T: Pod>(
         &self,
-        part: &(impl Payload<K> + ?Sized),
-        all: &mut (impl PayloadMut<L> + ?Sized),
+        part: &(impl Payload<K, Element = T> + ?Sized),
+        all: &mut [T],
     ) -> Result<()> {
-        let (part, all) = (part.payload(), all.payload_mut());
+        let (part, all) = (part.payload(), cast_slice_mut(all));
         let parts = self.equal_parts(all.len(), part.len())?;
         self.allgather_bytes(part, all, &parts)
     }

@@ -86,6 +86,7 @@ pub struct Client {
 
 impl Client {
     pub fn open(path: &Path) -> Result<Self, String> {
+        super::check_can_load()?;
         // SAFETY: the library is the launcher's own, or the system's.
         let library = unsafe { Library::new(path) }.map_err(|error| {
             format!(

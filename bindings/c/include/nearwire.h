@@ -182,6 +182,9 @@ extern "C" {
 // The text lasts until this is called again.
 const char *nw_last_error(void);
 
+// For wrappers in other languages: returns NW_ERR_ARGUMENT, with this as the text of the last error.
+int nw_refuse(const char *reason);
+
 // A few words on an error code.
 const char *nw_strerror(int code);
 

@@ -99,6 +99,15 @@ pub extern "C" fn nw_last_error() -> *const c_char {
     text.unwrap_or(c"no details of an error are known".as_ptr())
 }
 
+/// For wrappers in other languages: returns NW_ERR_ARGUMENT, with this as the text of the last error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_refuse(reason: *const c_char) -> c_int {
+    // SAFETY: the caller's promise.
+    guard(|| {
+        Err(Error::InvalidArgument(unsafe { crate::arguments::text("reason", reason) }?.into()))
+    })
+}
+
 /// A few words on an error code.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_strerror(code: c_int) -> *const c_char {

@@ -15,23 +15,58 @@ pub fn module(header: &str) -> String {
     let handles: String =
         matches(r"typedef struct (\w+) \w+;", header).into_iter().map(handle).collect();
     let functions = matches(r"(?m)^(int |const char \*)(nw_\w+)\(([^)]*)\);", header);
+    let (interfaces, wrappers): (Vec<_>, String) = functions.into_iter().map(function).unzip();
     include_str!("../templates/nearwire.f90")
         .replace("@CONSTANTS@\n", &constants)
         .replace("@HANDLES@\n", &handles)
-        .replace(
-            "@FUNCTIONS@\n",
-            &functions.into_iter().map(interface).collect::<Vec<_>>().join("\n"),
-        )
+        .replace("@FUNCTIONS@\n", &interfaces.join("\n"))
+        .replace("@WRAPPERS@\n", &wrappers)
 }
 
-fn interface([result, name, parameters]: [String; 3]) -> String {
+/// The interface of a C function, and its wrapper if it needs one: to end strings, or to keep the
+/// compiler from handing a request a copy of its buffer.
+fn function([result, name, parameters]: [String; 3]) -> (String, String) {
     let parameters = matches(r"\s*([^,]*[ *])(\w+)(?:,|$)", &parameters);
     let names: Vec<_> = parameters.iter().map(|[_, name]| name.clone()).collect();
     let result = if result == "int " { "integer(c_int)" } else { "type(c_ptr)" };
-    let declarations: String =
-        parameters.iter().map(|[kind, name]| declaration(kind.trim(), name)).collect();
-    let heading = wrapped(&format!("    {result} function {name}("), &names, ") bind(C)", " &");
-    format!("{heading}\n      import\n{declarations}    end function\n")
+    let is_request = matches!(&*name, "nw_isend" | "nw_irecv");
+    let (mut outer, mut check, mut inner, mut arguments) =
+        <(String, String, String, Vec<_>)>::default();
+    for [kind, parameter] in &parameters {
+        let mut declared = [(); 2].map(|()| declaration(kind.trim(), parameter));
+        let mut argument = parameter.clone();
+        if kind == "const char *" {
+            declared[0] = format!("      character(*), intent(in) :: {parameter}\n");
+            argument = format!("trim({parameter}) // c_null_char");
+        } else if is_request && kind.ends_with("void *") {
+            declared = ["type(*), dimension(..), target, asynchronous", "type(c_ptr), value"]
+                .map(|kind| format!("      {kind} :: {parameter}\n"));
+            argument = format!("c_loc({parameter})");
+            check = format!(
+                "      if (.not. is_contiguous({parameter})) then\n        request = nw_request()\n        \
+                 code = nw_refuse('the buffer of a request must be contiguous')\n        return\n      end if\n"
+            );
+        }
+        outer += &declared[0];
+        inner += &declared[1];
+        arguments.push(argument);
+    }
+    let interface = |local: &str| {
+        let heading = wrapped(&format!("    {result} function {local}("), &names, ") &", " &");
+        format!(
+            "{heading}\n        bind(C, name='{name}')\n      import\n{inner}    end function\n"
+        )
+    };
+    if arguments == names {
+        return (interface(&name), String::new());
+    }
+    let heading =
+        wrapped(&format!("    {result} function {name}("), &names, ") result(code)", " &");
+    let call = wrapped(&format!("      code = raw_{name}("), &arguments, ")", " &");
+    (
+        interface(&format!("raw_{name}")),
+        format!("{heading}\n{outer}{check}{call}\n    end function\n\n"),
+    )
 }
 
 fn declaration(kind: &str, name: &str) -> String {

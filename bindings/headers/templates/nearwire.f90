@@ -1,8 +1,8 @@
 ! nearwire for Fortran 2018: compile this file with your program, and link with -lnearwire.
 ! Generated from nearwire.h by `make headers`. That header describes each call.
 !
-! - A length is in bytes, as c_sizeof gives it. Ranks and positions count from 0.
-! - A string ends in c_null_char. For no settings, pass nw_config().
+! - A length is in bytes, as nw_sizeof gives it. Ranks and positions count from 0.
+! - For no settings, pass nw_config().
 ! - The buffer of a request must be contiguous, and declared asynchronous.
 module nearwire
   use, intrinsic :: iso_c_binding
@@ -16,11 +16,33 @@ module nearwire
     integer(c_size_t) :: len
   end type
 
+  ! The functions whose c_funloc nw_op_new and nw_init_with take.
+  abstract interface
+    subroutine nw_combine_fn(lower, higher, count, context) bind(C)
+      import
+      type(c_ptr), value :: lower, higher, context
+      integer(c_size_t), value :: count
+    end subroutine
+
+    integer(c_int) function nw_allgather_fn(own, all, len, context) bind(C)
+      import
+      type(c_ptr), value :: own, all, context
+      integer(c_size_t), value :: len
+    end function
+  end interface
+
   interface
 @FUNCTIONS@
   end interface
 
 contains
+
+@WRAPPERS@
+  ! The bytes of a number, or of an array of numbers of any shape.
+  integer(c_size_t) function nw_sizeof(buffer)
+    class(*), dimension(..), intent(in) :: buffer
+    nw_sizeof = size(buffer, kind=c_size_t) * (storage_size(buffer) / 8)
+  end function
 
   ! The text that nw_last_error or nw_strerror has returned.
   function nw_text(pointer) result(text)

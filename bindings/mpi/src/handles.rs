@@ -17,10 +17,13 @@ pub trait Handle: Copy + From<usize> + Into<usize> {
     const CLASS: c_int;
     const NOUN: &str;
 
+    /// Its constant in the header, or else its value.
+    fn name(self) -> String;
+
     #[cold]
     fn invalid(self) -> Failure {
-        let (value, noun) = (self.into(), Self::NOUN);
-        Failure::new(Self::CLASS, format_args!("{value:#x} is not {noun} that this call can take"))
+        let (name, noun) = (self.name(), Self::NOUN);
+        Failure::new(Self::CLASS, format_args!("{name} is not {noun} that this call can take"))
     }
 }
 
@@ -29,6 +32,11 @@ macro_rules! kinds {
         impl Handle for $type {
             const CLASS: c_int = $class;
             const NOUN: &str = $noun;
+
+            fn name(self) -> String {
+                let known = Self::NAMES.iter().rfind(|(handle, _)| *handle == self);
+                known.map_or_else(|| format!("{:#x}", self.0), |(_, name)| name.to_string())
+            }
         }
     )*};
 }

@@ -12,6 +12,7 @@ use crate::abi::*;
 use crate::data::{Data, zeroed};
 use crate::datatype::Layout;
 use crate::error::{Failure, Result};
+use crate::handles::Handle;
 use crate::library::library;
 
 /// Items with gaps are laid out for a user's function in batches of about this many bytes.
@@ -74,9 +75,12 @@ impl Reducer {
                 .map(|user| Self::User(user.into()));
         };
         let kernel = layout.basis.and_then(|(_, kernels)| kernels(builtin));
-        kernel
-            .map(Self::Builtin)
-            .ok_or_else(|| Failure::new(MPI_ERR_OP, "the operator does not apply to the datatype"))
+        kernel.map(Self::Builtin).ok_or_else(|| {
+            Failure::new(
+                MPI_ERR_OP,
+                format_args!("{} does not apply to the datatype {}", op.name(), datatype.name()),
+            )
+        })
     }
 }
 

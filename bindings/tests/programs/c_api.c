@@ -247,6 +247,7 @@ static void wrong_arguments(void) {
     nw_group *group;
     int pair[2] = {0, 0};
     size_t huge[] = {(size_t)-1, 1, 1};
+    FAILS(nw_refuse("on a whim"), NW_ERR_ARGUMENT, "on a whim");
     FAILS(nw_send(NULL, 0, pair, 1), NW_ERR_ARGUMENT, "`channel` is NULL");
     FAILS(nw_send(any, 0, pair, 1), NW_ERR_ARGUMENT, "cannot send");
     FAILS(nw_send(right, NW_ANY_TAG, pair, 1), NW_ERR_ARGUMENT, "ANY_TAG");

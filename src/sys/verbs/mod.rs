@@ -51,20 +51,21 @@ pub struct Verbs {
 
 impl Verbs {
     /// Never unloaded, since its providers do not expect that.
-    pub fn get() -> std::result::Result<&'static Self, &'static libloading::Error> {
-        static VERBS: LazyLock<std::result::Result<Verbs, libloading::Error>> =
-            LazyLock::new(|| {
-                // SAFETY: the binding was generated from this library's header, and is checked by tests.
-                unsafe {
-                    let calls = ffi::Library::new("libibverbs.so.1")?;
-                    let is_fork_safe = calls.ibv_is_fork_initialized() == ffi::IBV_FORK_UNNEEDED;
-                    if !is_fork_safe {
-                        // Protects the providers' own queues. It fails only if others began without it.
-                        calls.ibv_fork_init();
-                    }
-                    Ok(Verbs { calls, is_fork_safe })
+    pub fn get() -> std::result::Result<&'static Self, &'static String> {
+        static VERBS: LazyLock<std::result::Result<Verbs, String>> = LazyLock::new(|| {
+            super::check_can_load()?;
+            // SAFETY: the binding was generated from this library's header, and is checked by tests.
+            unsafe {
+                let calls = ffi::Library::new("libibverbs.so.1")
+                    .map_err(|error| super::with_cause(&error))?;
+                let is_fork_safe = calls.ibv_is_fork_initialized() == ffi::IBV_FORK_UNNEEDED;
+                if !is_fork_safe {
+                    // Protects the providers' own queues. It fails only if others began without it.
+                    calls.ibv_fork_init();
                 }
-            });
+                Ok(Verbs { calls, is_fork_safe })
+            }
+        });
         VERBS.as_ref()
     }
 

@@ -12,7 +12,6 @@ use crate::config::VerbsConfig;
 use crate::diagnosis::Port;
 use crate::sys::poller::Poller;
 use crate::sys::verbs::{Device, Failure, Verbs, ffi};
-use crate::sys::with_cause;
 
 /// Each that fails costs all its retries, so few are tried.
 const MOST_TRIED: usize = 8;
@@ -211,7 +210,7 @@ type Listed = (String, Result<Rc<Device>, Failure>);
 
 fn list_devices() -> Result<Vec<Listed>, String> {
     let verbs = Verbs::get().map_err(|error| {
-        format!("libibverbs does not load ({}); install rdma-core 35 or later", with_cause(error))
+        format!("libibverbs does not load ({error}); install rdma-core 35 or later")
     })?;
     match verbs.devices() {
         Ok(devices) if !devices.is_empty() => Ok(devices),

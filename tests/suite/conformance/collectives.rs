@@ -302,7 +302,7 @@ fn wrong_arguments_are_refused_and_leave_the_group_usable() {
         for (result, words) in [
             (world.broadcast(2, &mut four), "no rank 2"),
             (world.allreduce_into(&three[..], &mut four[..], Sum), "16 bytes"),
-            (world.allgather(&three, &mut four), "call for 24"),
+            (world.allgather(&three[..], &mut four), "call for 24"),
             (world.alltoall(&three, &mut four), "12 bytes"),
             (world.allgatherv(&three, &mut four, &[4]), "1 counts for 2 ranks"),
             (world.allgatherv(&three, &mut four, &[2, 2]), "this rank's part"),

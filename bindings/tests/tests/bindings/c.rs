@@ -35,3 +35,17 @@ fn every_call_refuses_null() {
     );
     passes(1, &Built::from_text(compiler("cc").arg("-lnearwire"), &text));
 }
+
+#[test]
+fn a_static_program_says_that_it_cannot_load_pmix() {
+    let text = "#include <nearwire.h>\n#include <stdio.h>\n\
+                int main(void) { nw_group *world; nw_init(0, &world); puts(nw_last_error()); }\n";
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"cc "$@" -static -lnearwire -pthread -ldl -lm"#, "sh"]);
+    let built = Built::from_text(
+        command.env("CPATH", installed("include")).env("LIBRARY_PATH", installed("lib")),
+        text,
+    );
+    let said = succeed(Command::new(built.path()).env("PMIX_NAMESPACE", "job"));
+    assert!(said.contains("linked with -static"), "{said}");
+}

@@ -35,16 +35,26 @@ fn both_headers_work_from_cxx() {
 
 #[test]
 #[ignore = "needs gfortran and pkg-config"]
-fn the_fortran_ring_runs() {
+fn the_fortran_module_and_its_example_work() {
     let flags = succeed(
         Command::new("pkg-config")
             .args(["--libs", "nearwire"])
             .env("PKG_CONFIG_PATH", installed("lib/pkgconfig")),
     );
     let script = format!("gfortran -std=f2018 {} \"$@\" {}", STRICT.join(" "), flags.trim());
-    let sources = [installed("include/nearwire.f90"), source("examples/ring.f90")];
-    let built = Built::by(Command::new("sh").args(["-c", &script, "sh"]).args(sources));
-    assert_eq!(succeed(&mut job(4, &built.path())), "ok: sum 50000 on 4 ranks\n");
+    let build = |program| {
+        Built::by(
+            Command::new("sh")
+                .args(["-c", &script, "sh"])
+                .arg(installed("include/nearwire.f90"))
+                .arg(program),
+        )
+    };
+    assert_eq!(
+        succeed(&mut job(4, &build(source("examples/ring.f90")).path())),
+        "ok: sum 50000 on 4 ranks\n"
+    );
+    passes(1, &build(program("fortran_api.f90")));
 }
 
 #[test]

@@ -55,6 +55,13 @@ pub fn run(options: &Options, output: Output) -> Result<ExitCode> {
         Err(error) => {
             output::report(format_args!("{error:#}"));
             let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+            let here = std::path::Path::new(".").join(&options.command[0]);
+            if kind == Some(ErrorKind::NotFound)
+                && here.is_file()
+                && !options.command[0].as_encoded_bytes().contains(&b'/')
+            {
+                output::report(format_args!("it is not in PATH; did you mean {}?", here.display()));
+            }
             return Ok(if kind == Some(ErrorKind::NotFound) { 127 } else { 126 }.into());
         }
     };
