@@ -1,4 +1,4 @@
-.PHONY: build install headers test test-interop test-rdma loom bench
+.PHONY: build install headers test test-interop test-rdma test-asan check-aarch64 loom loom-mutants fuzz soak bench
 
 export PREFIX = /usr/local
 export DESTDIR
@@ -13,7 +13,7 @@ headers:
 	cargo run --locked --package nearwire-headers
 
 test: loom
-	cargo test --locked --package nearwire --package nearwire-simulated-verbs
+	cargo test --locked --package nearwire --package nearwire-simulated-verbs --package nearwire-fuzz
 	cargo test --locked --package nearwire-headers --package nearwire-binding-tests
 
 # Needs c++, gfortran, cmake and pkg-config, and MPICH 5 under $MPICH_PREFIX.
@@ -25,6 +25,23 @@ test-rdma:
 
 loom:
 	cargo test --locked --release --package nearwire-loom-tests
+
+loom-mutants:
+	scripts/loom-mutants
+
+fuzz:
+	scripts/fuzz
+
+# SOAK takes further options, such as `--messages 1000000000 --kills 1000`.
+soak:
+	cargo run --locked --release --package nearwire-soak -- $(SOAK)
+	cargo run --locked --release --package nearwire-soak -- --tcp --messages 1000000 --kills 50
+
+test-asan:
+	scripts/test-asan
+
+check-aarch64:
+	scripts/check-aarch64
 
 # docs/performance.md explains each. Run nothing else meanwhile.
 bench: build

@@ -32,6 +32,8 @@
 //! | work among some of the ranks | [`Group::split`], [`Group::subgroup`] |
 //! | communicate from several threads | [`World::ticket`], [`Listener::accept_ticket`] |
 
+#![cfg_attr(feature = "fuzzing", allow(missing_docs, reason = "that opens inner parts"))]
+
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("nearwire needs 64-bit Linux");
 
@@ -43,6 +45,9 @@ mod deadline;
 mod diagnosis;
 mod endpoint;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod group;
 mod listener;
 mod message;
@@ -86,6 +91,9 @@ pub use request::{Request, wait_all, wait_any, wait_any_deadline};
 pub use scope::Scope;
 pub use transport::{Counters, Traffic, Transport};
 pub use world::{World, WorldTicket, init};
+
+#[cfg(doctest)]
+mod misuse;
 
 /// Has `cargo test` run the manual's examples.
 #[cfg(doctest)]

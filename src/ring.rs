@@ -53,7 +53,8 @@ pub type Head = u64;
 /// A body of full length, as numbers.
 pub type Words = [u64; WORDS];
 
-/// A slot's number in the stream, times eight, plus a word's offset in that slot.
+/// A slot's number in the stream, times eight, plus a word's offset in that slot. When that
+/// wraps, a run that would span the wrap is merely empty.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 struct Position(usize);
 
@@ -71,12 +72,12 @@ impl Position {
 
     #[inline(always)]
     fn slots_on(self, count: usize) -> Self {
-        Self((self.0 / 8 + count) * 8)
+        Self((self.0 / 8 + count).wrapping_mul(8))
     }
 
     #[inline(always)]
     fn rounded_up(self) -> Self {
-        Self(self.0 + 7).slots_on(0)
+        Self(self.0.wrapping_add(7)).slots_on(0)
     }
 
     /// Where the entry after one of `words` words will be, if it has the same head.
@@ -438,5 +439,64 @@ unsafe fn copy_short(source: *const u8, target: *mut u8, len: usize) {
         2..4 => both_ends(2),
         1 => both_ends(1),
         0 => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use super::*;
+
+    /// Both ends of an empty ring, as if this many slots had passed, in an even number of laps.
+    fn after(slots: usize) -> (Producer, Consumer) {
+        let (ring, ends) = (Rc::new(Ring::default()), <(Producer, Consumer)>::default());
+        ring.returned.store(slots as u16, Ordering::Relaxed);
+        for cursor in [&ends.0.cursor, &ends.1.0] {
+            cursor.attach(Box::new(ring.clone()));
+            cursor.next.set(Position::default().slots_on(slots));
+            cursor.returned.set(slots as u16);
+        }
+        ends
+    }
+
+    #[test]
+    fn nothing_is_overwritten_and_nothing_stalls_where_a_counter_wraps() {
+        // A position counts eight for each slot, so 2^61 slots is where that wraps.
+        for power in [13, 16, 28, 29, 31, 32, 60, 61] {
+            let (producer, consumer) = after((1 << power) - 2 * SLOTS);
+            let mut random = fastrand::Rng::with_seed(power);
+            let shape = |number: u64| {
+                ((number / 5 % 7 + 1) as usize, if number.is_multiple_of(13) { 9 } else { 1 })
+            };
+            let head = |(words, cost): (usize, u16)| (words as u64) << 16 | u64::from(cost) << 8;
+            let (mut sent, mut received) = (0, 0);
+            while received < 5000 {
+                for _ in 0..random.u32(..400) {
+                    let (kind @ (words, cost), body) = (shape(sent), [sent as u8; BODY]);
+                    if !(cost == 1 && producer.push_in_run(head(kind), &body[..words * 8], || true))
+                    {
+                        producer.collect_credit();
+                        if producer.credit() < cost {
+                            assert!(sent > received, "an empty ring has no credit");
+                            break;
+                        }
+                        producer.push(cost, head(kind), &body[..words * 8]);
+                        producer.open_run();
+                    }
+                    sent += 1;
+                }
+                for _ in 0..random.u64(..=sent - received) {
+                    let (kind @ (words, cost), body) = (shape(received), &mut [0; BODY]);
+                    if !(cost == 1 && consumer.pop_in_run(head(kind), &mut body[..words * 8])) {
+                        assert_eq!(consumer.front(), Some(head(kind)));
+                        let _ = consumer.pop(cost, &mut body[..words * 8]);
+                        consumer.open_run();
+                    }
+                    assert_eq!(body[..words * 8], [received as u8; BODY][..words * 8]);
+                    received += 1;
+                }
+            }
+        }
     }
 }

@@ -83,7 +83,7 @@ impl Deref for World {
 }
 
 impl World {
-    fn new(job: Job, engine: Engine, config: Config) -> Self {
+    pub(crate) fn new(job: Job, engine: Engine, config: Config) -> Self {
         let group = Group::of_job(Endpoint::new(engine), &job);
         Self { group, shared: Rc::new(Shared { job, config, tickets: Cell::new(0) }) }
     }

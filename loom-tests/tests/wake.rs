@@ -169,3 +169,62 @@ fn a_close_is_seen_and_only_after_the_last_entry() {
         });
     }
 }
+
+/// The pattern in which MPICH's ssm channel lost a message: all three sleep between their steps.
+#[test]
+fn a_master_and_two_workers_that_all_sleep_finish_their_round() {
+    for is_watched in [false, true] {
+        bounded(2, move || {
+            let mut master = Endpoint::new();
+            let hire = |link: usize| {
+                let (mut worker, master) = (Endpoint::new(), master.door.clone());
+                let ((orders, inbox), (outbox, results)) = (new_ring(), new_ring());
+                let door = worker.door.clone();
+                if is_watched {
+                    worker.watcher.watch(0);
+                }
+                (
+                    spawn(move || master.send(link, &outbox, 10 * worker.receive(&inbox))),
+                    door,
+                    orders,
+                    results,
+                )
+            };
+            let workers = [0, 1].map(hire);
+            if is_watched {
+                master.watcher.watch(1);
+            }
+            workers
+                .iter()
+                .zip(1..)
+                .for_each(|((_, door, orders, _), work)| door.send(0, orders, work));
+            let mut next = || master.wait(|_, link| try_pop(&workers[link].3, None)).0;
+            assert_eq!(next() + next(), 30);
+            workers.into_iter().for_each(|(worker, ..)| worker.join().unwrap());
+        });
+    }
+}
+
+#[test]
+fn a_close_ends_the_wait_of_a_sender_on_a_full_ring() {
+    for takes_first in [false, true] {
+        loom::model(move || {
+            let (mut endpoint, (sender, receiver)) = (Endpoint::new(), new_ring());
+            assert!(try_push(&sender, Kind { cost: CREDIT, ..WIDE }, 1));
+            let door = endpoint.door.clone();
+            let peer = spawn(move || {
+                if takes_first {
+                    assert_eq!(try_pop(&receiver, None), Some((1, true)));
+                    door.notify(0);
+                }
+                door.wake_if(door.bell.announce(0, status::CLOSED));
+            });
+            let is_sent = endpoint.wait(|watcher, link| match watcher.status(link) {
+                status::CLOSED => Some(false),
+                _ => try_push(&sender, WIDE, 2).then_some(true),
+            });
+            assert!(takes_first || !is_sent);
+            peer.join().unwrap();
+        });
+    }
+}

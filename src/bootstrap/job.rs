@@ -39,7 +39,7 @@ pub struct Job {
 }
 
 impl Job {
-    fn new(rank: usize, size: usize) -> Result<Self> {
+    pub fn new(rank: usize, size: usize) -> Result<Self> {
         if size > MOST_RANKS {
             let (value, needed) = (MOST_RANKS as u64, size as u64);
             return Err(Error::Limit { action: "start", limit: "ranks in a job", value, needed });

@@ -15,6 +15,9 @@ mod pmix;
 mod root;
 mod tcp;
 
+#[cfg(feature = "fuzzing")]
+pub use {address::Address, pmi::Pmi, tcp::HostPort};
+
 use crate::Deadline;
 use crate::sys::poller::wait_readable;
 

@@ -27,7 +27,7 @@ pub(crate) enum LargeCopy {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Transports {
+pub struct Transports {
     pub shm: bool,
     pub verbs: bool,
     pub tcp: bool,

@@ -245,6 +245,10 @@ impl<M> Unmatched<M> {
         (*envelope, message)
     }
 
+    pub fn shrink(&mut self) {
+        self.queues.shrink();
+    }
+
     pub fn get_mut(&mut self, index: usize) -> &mut M {
         &mut self.queues.get_mut(index).1
     }

@@ -80,6 +80,7 @@ impl Engine {
     }
 
     fn sleep(&mut self, deadline: Deadline) {
+        self.unmatched.shrink();
         // Nothing announces that memory has become available.
         let retry = (!self.stalled.is_empty()).then_some(Duration::from_millis(LIFE_CHECK_PERIOD));
         self.links.sleep(deadline.remaining().into_iter().chain(retry).min());

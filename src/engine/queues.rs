@@ -40,6 +40,14 @@ impl<K: Hash + Eq, T, const LANES: usize> Queues<K, T, LANES> {
         self.nodes.is_empty()
     }
 
+    /// Gives back the memory that a flood has left behind.
+    pub fn shrink(&mut self) {
+        const MOST_KEPT: usize = 1024;
+        if self.is_empty() && self.nodes.capacity() > MOST_KEPT {
+            *self = Self::default();
+        }
+    }
+
     /// Adds an item that is in no queue yet.
     #[inline]
     pub fn insert(&mut self, item: T, order: u64) -> usize {

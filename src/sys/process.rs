@@ -2,9 +2,10 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::MmapOptions;
+use once_cell::race::OnceRef;
 use rustix::mm::{Advice, madvise};
 
 use super::{During, random};
@@ -41,19 +42,17 @@ impl ThisProcess {
 
 fn cookie_page() -> Result<&'static AtomicU64> {
     // Not a `OnceLock`: a fork in the middle of its set-up would leave the child waiting for ever.
-    static PAGE: AtomicPtr<AtomicU64> = AtomicPtr::new(ptr::null_mut());
-    if PAGE.load(Acquire).is_null() {
+    static PAGE: OnceRef<AtomicU64> = OnceRef::new();
+    PAGE.get_or_try_init(|| {
         let mut page = MmapOptions::new().len(8).map_anon().during("map a page")?;
         let address = page.as_mut_ptr().cast::<AtomicU64>();
         // SAFETY: the page is ours, and a child that finds it zeroed is what we are after.
         unsafe { madvise(address.cast(), 8, Advice::LinuxWipeOnFork) }
             .during("guard against fork")?;
-        if PAGE.compare_exchange(ptr::null_mut(), address, Release, Relaxed).is_ok() {
-            std::mem::forget(page);
-        }
-    }
-    // SAFETY: the page is aligned, zeroed, never unmapped, and used only as this atomic.
-    Ok(unsafe { &*PAGE.load(Acquire) })
+        std::mem::forget(page);
+        // SAFETY: the page is aligned, zeroed, never unmapped, and used only as this atomic.
+        Ok(unsafe { &*address })
+    })
 }
 
 /// How to find a process for a copy by the kernel, and to be sure that it is the right one.

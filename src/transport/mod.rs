@@ -1,6 +1,6 @@
 //! Moves frames and bytes between endpoints, in order. What they mean is the engine's business.
 
-mod codec;
+pub mod codec;
 mod counters;
 mod links;
 pub mod net;

@@ -1,10 +1,19 @@
 //! Sandboxes, namespaces and low limits.
 
-use nearwire::{Error, Result, World};
+use nearwire::{Error, Result, Transport, World};
 use rustix::process::Resource;
 
 use crate::harness::*;
 use crate::os;
+
+fn can_unshare() -> bool {
+    let can = is_a_rank()
+        || run(std::process::Command::new("unshare").args(["-Urmpf", "true"])).status.success();
+    if !can {
+        eprintln!("skipped: this machine does not let us make namespaces");
+    }
+    can
+}
 
 /// Every size, both ways, with enough small messages for the links to be watched, and then a sleep.
 fn exchange(world: &World) -> Result<()> {
@@ -40,8 +49,8 @@ fn either_side_may_lose_kernel_copy_or_membarrier_at_any_time() {
 /// With the same layout and pid in both, a copy from the wrong process would succeed.
 #[test]
 fn ranks_with_equal_pids_and_no_dev_shm_get_each_others_bytes() {
-    if !run(std::process::Command::new("unshare").args(["-Urmpf", "true"])).status.success() {
-        return eprintln!("skipped: this machine does not let us make namespaces");
+    if !can_unshare() {
+        return;
     }
     let script = r#"exec unshare -Urmpf sh -c 'mount -t tmpfs -o ro none /dev/shm && exec setarch -R "$@"' sh "$@""#;
     job(2).set("LARGE_COPY", "kernel").through(script).run(|world| {
@@ -100,6 +109,54 @@ fn sixty_four_ranks_of_an_ordinary_user_fit_1024_files_with_late_receivers() {
         (0..64).try_for_each(|peer| world.channel(peer)?.send(0, &contents(rank, 5000)))?;
         for peer in 0..64 {
             assert_contents(&world.channel(peer)?.recv(0)?, peer, 5000);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn sixty_four_ranks_work_with_a_small_read_only_or_absent_dev_shm() {
+    if !can_unshare() {
+        return;
+    }
+    for mount in ["-o size=64m none /dev/shm", "-o ro none /dev/shm", "none /dev"] {
+        let script =
+            format!(r#"exec unshare -Urm sh -c 'mount -t tmpfs {mount} && exec "$@"' sh "$@""#);
+        job(64).through(&script).run(|world| trade_with_all(&world));
+    }
+}
+
+#[test]
+fn host_names_have_no_say_in_who_shares_memory() {
+    if !can_unshare() {
+        return;
+    }
+    job(2).through(r#"exec unshare -Uru "$@""#).run_before_init(|rank| {
+        rustix::system::sethostname(format!("host{rank}").as_bytes()).unwrap();
+        let world = nearwire::init()?;
+        assert_eq!(pair(&world).1.transport(), Transport::SharedMemory);
+        rustix::system::sethostname(b"twin").unwrap();
+        let apart = on_nodes(&world, &[0, 1])?;
+        assert_eq!(pair(&apart).1.transport(), Transport::Tcp);
+        exchange(&apart)
+    });
+}
+
+/// At a time slice each, these hops would outlast the watchdog many times over.
+#[test]
+fn ranks_on_one_core_hand_it_to_each_other() {
+    job(4).run_before_init(|rank| {
+        let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+        let mut only = rustix::thread::CpuSet::new();
+        only.set((0..).find(|&core| allowed.is_set(core)).unwrap());
+        rustix::thread::sched_setaffinity(None, &only).unwrap();
+        let world = nearwire::init()?;
+        let (right, left) = (world.channel((rank + 1) % 4)?, world.channel((rank + 3) % 4)?);
+        for hop in (rank as u32..400_000).step_by(4) {
+            assert!(hop == 0 || left.recv::<u32>(0)?[0] == hop);
+            if hop + 1 < 400_000 {
+                right.send(0, &(hop + 1))?;
+            }
         }
         Ok(())
     });

@@ -14,4 +14,6 @@ mod large;
 mod launcher;
 mod local;
 mod network;
+mod oversized;
+mod simulation;
 mod tools;

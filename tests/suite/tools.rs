@@ -42,8 +42,11 @@ fn bench_starts_its_own_ranks_and_reports_every_case() {
 
 #[test]
 fn the_examples_run() {
-    let master_worker = ["run", "-n", "5", &example("master_worker"), "20000"];
-    assert_mentions(output_of(&mut nearwire(&master_worker)), &["ok: 20000 rounds with 4 workers"]);
+    let master_worker = ["run", "-n", "5", &example("master_worker"), "1000000"];
+    assert_mentions(
+        output_of(&mut nearwire(&master_worker)),
+        &["ok: 1000000 rounds with 4 workers"],
+    );
     assert_mentions(output_of(&mut nearwire(&["run", "-n", "3", &example("halo")])), &["ok: heat"]);
     assert_mentions(
         output_of(&mut nearwire(&["run", "-n", "7", &example("jacobi")])),

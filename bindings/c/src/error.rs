@@ -102,9 +102,10 @@ pub extern "C" fn nw_last_error() -> *const c_char {
 /// For wrappers in other languages: returns NW_ERR_ARGUMENT, with this as the text of the last error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_refuse(reason: *const c_char) -> c_int {
-    // SAFETY: the caller's promise.
     guard(|| {
-        Err(Error::InvalidArgument(unsafe { crate::arguments::text("reason", reason) }?.into()))
+        // SAFETY: the caller's promise.
+        let reason = unsafe { crate::arguments::text("reason", reason) }?;
+        Err(Error::InvalidArgument(reason.into()))
     })
 }
 

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Once;
 use std::thread::ThreadId;
 
 use nearwire::{Buffer, Error, World};
@@ -28,8 +28,8 @@ unsafe impl<T> Sync for Serialized<T> {}
 /// Set from `MPI_Init` to `MPI_Finalize`. The library itself is never dropped.
 static RUNNING: Serialized<Cell<Option<&'static Library>>> = Serialized(Cell::new(None));
 /// Any thread may ask for these at any time.
-static IS_INITIALIZED: AtomicBool = AtomicBool::new(false);
-static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
+static INITIALIZED: Once = Once::new();
+static FINALIZED: Once = Once::new();
 
 pub struct Library {
     pub world: World,
@@ -76,11 +76,11 @@ pub fn running() -> Option<&'static Library> {
 }
 
 pub fn is_initialized() -> bool {
-    IS_INITIALIZED.load(Ordering::Acquire)
+    INITIALIZED.is_completed()
 }
 
 pub fn is_finalized() -> bool {
-    IS_FINALIZED.load(Ordering::Relaxed)
+    FINALIZED.is_completed()
 }
 
 pub fn initialize(thread_level: c_int) -> Result {
@@ -112,8 +112,7 @@ pub fn initialize(thread_level: c_int) -> Result {
         misses: Cell::new(0),
         allocations: RefCell::default(),
     };
-    RUNNING.0.set(Some(Box::leak(library.into())));
-    IS_INITIALIZED.store(true, Ordering::Release);
+    INITIALIZED.call_once(|| RUNNING.0.set(Some(Box::leak(library.into()))));
     Ok(())
 }
 
@@ -131,8 +130,7 @@ impl Library {
         // The error handler still needs the library.
         let code =
             result.map_or_else(|failure| raise("MPI_Finalize", None, failure), |()| MPI_SUCCESS);
-        IS_FINALIZED.store(true, Ordering::Relaxed);
-        RUNNING.0.set(None);
+        FINALIZED.call_once(|| RUNNING.0.set(None));
         code
     }
 

@@ -30,6 +30,8 @@ use std::time::{Duration, Instant};
 pub use dial::{Dial, NoAnswer};
 use favourite::Favourite;
 pub use handshake::{Connection, Credentials, Secret};
+#[cfg(feature = "fuzzing")]
+pub use inbound::Inbound;
 pub use pipe::Pipe;
 pub use reception::Reception;
 use session::Session;

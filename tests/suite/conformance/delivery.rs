@@ -349,3 +349,25 @@ fn past_the_unmatched_limit_a_stuck_receive_says_so_and_nothing_is_lost() {
         });
     }
 }
+
+#[test]
+fn ten_rings_of_messages_wait_for_a_sleeping_receiver_and_go_on_after_a_long_idle() {
+    job(2).run_everywhere(|world| {
+        let ((is_sender, other), count) = (pair(&world), effort(10 * 256 * 7).max(300));
+        // The first pause outlasts the watch on a link, and the second the heap's unused blocks.
+        for (round, pause) in [50, 2200].into_iter().enumerate() {
+            if is_sender == (round == 1) {
+                std::thread::sleep(Duration::from_millis(pause));
+            }
+            for number in 0..count {
+                let len = if number % 100 == 0 { 5000 } else { 8 };
+                if is_sender {
+                    other.send(0, &contents(number, len))?;
+                } else {
+                    assert_contents(&other.recv(0)?, number, len);
+                }
+            }
+        }
+        Ok(())
+    });
+}

@@ -1,37 +1,16 @@
-//! Random sequences of operations, against a model of matching that is two plain lists.
+//! Random sequences of operations, against the model of matching.
 //!
 //! Every rank draws the same sequences. Ranks 1 and 2 do the sends, and rank 0 the rest.
 //! `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other sequences, or more.
 
-use nearwire::{ANY_TAG, Error, Receiver, Request, Result, Status, Tag, World};
+use nearwire::{ANY_TAG, Error, Receiver, Request, Result, Status, World};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use super::model::{Message, Model, Pattern};
 use crate::harness::*;
 
 const SIZES: [usize; 10] = [0, 8, 8, 8, 56, 57, 8192, 8193, 40_000, 300_000];
-
-#[derive(Clone, Copy, Debug)]
-struct Message {
-    source: usize,
-    tag: Tag,
-    len: usize,
-    number: usize,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Pattern {
-    source: Option<usize>,
-    tag: Tag,
-    capacity: usize,
-}
-
-impl Pattern {
-    fn takes(&self, message: &Message) -> bool {
-        self.source.is_none_or(|source| source == message.source)
-            && [message.tag, ANY_TAG].contains(&self.tag)
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 enum Operation {
@@ -65,37 +44,6 @@ fn operation() -> impl Strategy<Value = Operation> {
         1 => pattern().prop_map(Operation::Probe),
         2 => any::<prop::sample::Index>().prop_map(Operation::Finish),
     ]
-}
-
-#[derive(Default)]
-struct Model {
-    unmatched: Vec<Message>,
-    /// Oldest first, each with the message that it met. One that was too long stays for the next.
-    posted: Vec<(Pattern, Option<Message>)>,
-}
-
-impl Model {
-    fn arrive(&mut self, message: Message) {
-        for (pattern, met) in &mut self.posted {
-            if met.is_none() && pattern.takes(&message) {
-                *met = Some(message);
-                if message.len <= pattern.capacity {
-                    return;
-                }
-            }
-        }
-        self.unmatched.push(message);
-    }
-
-    fn probe(&self, pattern: Pattern) -> Option<Message> {
-        self.unmatched.iter().copied().find(|message| pattern.takes(message))
-    }
-
-    fn receive(&mut self, pattern: Pattern) -> Option<Message> {
-        let index = self.unmatched.iter().position(|message| pattern.takes(message))?;
-        let fits = self.unmatched[index].len <= pattern.capacity;
-        Some(if fits { self.unmatched.remove(index) } else { self.unmatched[index] })
-    }
 }
 
 struct Run<'a> {

@@ -4,6 +4,7 @@ mod collectives;
 mod delivery;
 mod groups;
 mod matching;
+mod model;
 mod peers;
 mod requests;
 mod verbs;

@@ -36,6 +36,7 @@
 //! | `delivered=yes\|no` | Whether that request reaches the peer whole first | `no` |
 //! | `fatal=N` | From call N of `post_send` on, requests vanish, and only an asynchronous event says so | |
 //! | `delay=MICROSECONDS` | The longest seeded-random wait before each request | 0 |
+//! | `seed=N` | Gives those waits | 1 |
 //!
 //! Calls and requests count from 1, over the whole process.
 //!

@@ -42,7 +42,7 @@ pub struct Mishaps {
 
 impl Default for Mishaps {
     fn default() -> Self {
-        Self { executed: 0, random: fastrand::Rng::with_seed(1) }
+        Self { executed: 0, random: fastrand::Rng::with_seed(SETTINGS.seed) }
     }
 }
 

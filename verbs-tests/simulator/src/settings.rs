@@ -32,6 +32,7 @@ pub struct Settings {
     pub fatal_post: Option<u64>,
     pub broken_request_is_delivered: bool,
     pub longest_delay_micros: u64,
+    pub seed: u64,
 }
 
 impl Default for Settings {
@@ -50,6 +51,7 @@ impl Default for Settings {
             fatal_post: None,
             broken_request_is_delivered: false,
             longest_delay_micros: 0,
+            seed: 1,
         }
     }
 }
@@ -77,6 +79,7 @@ impl Settings {
             ("delivered", "yes") => self.broken_request_is_delivered = true,
             ("delivered", "no") => self.broken_request_is_delivered = false,
             ("delay", micros) => self.longest_delay_micros = micros.parse().ok()?,
+            ("seed", seed) => self.seed = seed.parse().ok()?,
             _ => return None,
         }
         Some(())
