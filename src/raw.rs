@@ -55,7 +55,7 @@ pub fn is_matched<B>(request: &Request<B>) -> bool {
     request.is_matched()
 }
 
-/// Makes the group's next collective fail here, and at each rank that gets anything from here.
+/// Makes the group's next collective whose arguments are right fail here, and at each rank that gets anything from here.
 ///
 /// A rank that has found its own data unfit can so still take part, and keep no other waiting.
 pub fn spoil_next_collective(group: &Group) {

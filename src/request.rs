@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use crate::endpoint::Endpoint;
 use crate::engine::{Engine, Mode, RequestId, ScopeId, Target};
 use crate::sys::region::{Ended, Held, Region};
@@ -197,29 +199,24 @@ impl<B> fmt::Debug for Request<B> {
 /// assert_eq!(requests.swap_remove(first).wait()?.1, 20);
 /// # Ok::<(), nearwire::Error>(())
 /// ```
-pub fn wait_any<'a, B: 'a>(
-    requests: impl IntoIterator<Item = &'a Request<B>, IntoIter: Clone>,
-) -> Result<usize> {
+pub fn wait_any<'a, B: 'a>(requests: impl IntoIterator<Item = &'a Request<B>>) -> Result<usize> {
     wait_any_deadline(requests, Deadline::Never)
 }
 
 /// As [`wait_any`], or [`Error::Timeout`] with every request still under way.
 pub fn wait_any_deadline<'a, B: 'a>(
-    requests: impl IntoIterator<Item = &'a Request<B>, IntoIter: Clone>,
+    requests: impl IntoIterator<Item = &'a Request<B>>,
     deadline: impl Into<Deadline>,
 ) -> Result<usize> {
-    let (deadline, mut shared) = (deadline.into(), None::<&Endpoint>);
-    let requests = requests.into_iter();
-    for (position, request) in requests.clone().enumerate() {
-        let Some((endpoint, id)) = request.started() else { return Ok(position) };
-        shared.get_or_insert(endpoint).check_same(endpoint)?;
-        if endpoint.engine()?.is_done(id) {
+    let (deadline, mut started) = (deadline.into(), Started::default());
+    for (position, request) in requests.into_iter().enumerate() {
+        if request.is_done() {
             return Ok(position);
         }
+        started.add(position, request)?;
     }
     let none = || Error::InvalidArgument("wait_any needs at least one request".into());
-    let ids = requests.filter_map(|request| Some(request.started()?.1));
-    let position = shared.ok_or_else(none)?.engine()?.wait_any(ids, deadline);
+    let position = started.endpoint.ok_or_else(none)?.engine()?.wait_any(started.ids(), deadline);
     position.ok_or(Error::Timeout { peer: Peer::Any, withdrawn: true })
 }
 
@@ -228,13 +225,38 @@ pub fn wait_any_deadline<'a, B: 'a>(
 /// Waiting for each in turn would not see a failure while an earlier request is under way.
 #[inline]
 pub fn wait_all<'a, B: 'a>(
-    requests: impl IntoIterator<Item = &'a Request<B>, IntoIter: Clone>,
+    requests: impl IntoIterator<Item = &'a Request<B>>,
 ) -> Result<Option<usize>> {
-    let mut requests = requests.into_iter();
-    let started = requests.clone().filter_map(Request::started);
-    let Some((endpoint, _)) = started.clone().next() else { return Ok(None) };
-    started.clone().try_for_each(|(other, _)| endpoint.check_same(other))?;
+    let mut started = Started::default();
+    requests
+        .into_iter()
+        .enumerate()
+        .try_for_each(|(position, request)| started.add(position, request))?;
+    let Some(endpoint) = started.endpoint else { return Ok(None) };
     let mut engine = endpoint.engine()?;
-    engine.wait_all(started.map(|(_, id)| id));
-    Ok(requests.position(|request| request.started().is_some_and(|(_, id)| engine.has_failed(id))))
+    engine.wait_all(started.ids());
+    Ok(started.list.iter().find(|(_, id)| engine.has_failed(*id)).map(|(position, _)| *position))
+}
+
+/// The requests of one wait that the engine knows, with their positions.
+///
+/// They are listed first, since the program's iterator may call the library.
+#[derive(Default)]
+struct Started<'a> {
+    endpoint: Option<&'a Endpoint>,
+    list: SmallVec<[(usize, RequestId); 32]>,
+}
+
+impl<'a> Started<'a> {
+    #[inline]
+    fn add<B>(&mut self, position: usize, request: &'a Request<B>) -> Result<()> {
+        let Some((endpoint, id)) = request.started() else { return Ok(()) };
+        self.list.push((position, id));
+        self.endpoint.get_or_insert(endpoint).check_same(endpoint)
+    }
+
+    #[inline]
+    fn ids(&self) -> impl Iterator<Item = RequestId> + Clone {
+        self.list.iter().map(|(_, id)| *id)
+    }
 }

@@ -465,14 +465,13 @@ mod tests {
         // A position counts eight for each slot, so 2^61 slots is where that wraps.
         for power in [13, 16, 28, 29, 31, 32, 60, 61] {
             let (producer, consumer) = after((1 << power) - 2 * SLOTS);
-            let mut random = fastrand::Rng::with_seed(power);
             let shape = |number: u64| {
                 ((number / 5 % 7 + 1) as usize, if number.is_multiple_of(13) { 9 } else { 1 })
             };
             let head = |(words, cost): (usize, u16)| (words as u64) << 16 | u64::from(cost) << 8;
             let (mut sent, mut received) = (0, 0);
-            while received < 5000 {
-                for _ in 0..random.u32(..400) {
+            for round in 1..60 {
+                for _ in 0..round * 7919 % 400 {
                     let (kind @ (words, cost), body) = (shape(sent), [sent as u8; BODY]);
                     if !(cost == 1 && producer.push_in_run(head(kind), &body[..words * 8], || true))
                     {
@@ -486,7 +485,7 @@ mod tests {
                     }
                     sent += 1;
                 }
-                for _ in 0..random.u64(..=sent - received) {
+                for _ in 0..(sent - received).min(round * 613 % 500) {
                     let (kind @ (words, cost), body) = (shape(received), &mut [0; BODY]);
                     if !(cost == 1 && consumer.pop_in_run(head(kind), &mut body[..words * 8])) {
                         assert_eq!(consumer.front(), Some(head(kind)));
@@ -497,6 +496,7 @@ mod tests {
                     received += 1;
                 }
             }
+            assert!(received > 8 * SLOTS as u64, "it has not come past the wrap");
         }
     }
 }

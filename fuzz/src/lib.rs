@@ -31,6 +31,8 @@ impl Size {
 
 /// Every peer is this process, so a copy by the kernel to a forged address would hit the target itself.
 fn config() -> nearwire::Config {
+    // Sends the warnings to the logger, of which there is none.
+    log::set_max_level(log::LevelFilter::Error);
     let settings =
         [("large_copy", "pipeline"), ("close_timeout", "0"), ("spin", "0"), ("interfaces", "lo")];
     let set = |config: nearwire::Config, (name, value)| config.set(name, value).unwrap();

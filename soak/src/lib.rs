@@ -22,23 +22,14 @@ pub struct Flow {
     longest_burst: usize,
     /// The messages that have been sent or received.
     pub count: u64,
+    /// The calls that have timed out, and were repeated.
+    pub timeouts: u64,
 }
 
 struct Burst {
     count: usize,
     len: usize,
     tag: Tag,
-}
-
-/// Repeats a call while it times out, each time with twice as long.
-fn insist<T>(ways: &mut Rng, mut call: impl FnMut(Duration) -> Result<T>) -> Result<T> {
-    let mut patience = Duration::from_micros(ways.u64(1..200));
-    loop {
-        match call(patience) {
-            Err(Error::Timeout { withdrawn: true, .. }) => patience *= 2,
-            result => return result,
-        }
-    }
 }
 
 /// Private and shared memory, of which one is empty.
@@ -51,7 +42,19 @@ impl Flow {
     /// Both ends pass the same seed and length, and one of them `is_sender`.
     pub fn new(seed: u64, longest_burst: usize, is_sender: bool) -> Self {
         let ways = Rng::with_seed(!seed ^ u64::from(is_sender));
-        Self { seed, bursts: Rng::with_seed(seed), ways, longest_burst, count: 0 }
+        Self { seed, bursts: Rng::with_seed(seed), ways, longest_burst, count: 0, timeouts: 0 }
+    }
+
+    /// Repeats a call while it times out, each time with twice as long.
+    fn insist<T>(&mut self, mut call: impl FnMut(Duration) -> Result<T>) -> Result<T> {
+        let mut patience = Duration::from_micros(self.ways.u64(1..200));
+        loop {
+            match call(patience) {
+                Err(Error::Timeout { withdrawn: true, .. }) => patience *= 2,
+                result => return result,
+            }
+            self.timeouts += 1;
+        }
     }
 
     fn next_burst(&mut self) -> Burst {
@@ -110,8 +113,11 @@ impl Flow {
             let data = &room[..len];
             match way {
                 ..4 => to.send(tag, data)?,
-                4 | 5 => insist(&mut self.ways, |patience| to.send_deadline(tag, data, patience))?,
-                6 => to.try_send(tag, data).or_else(|_| to.send(tag, data))?,
+                4 | 5 => self.insist(|patience| to.send_deadline(tag, data, patience))?,
+                6 => match to.try_send(tag, data) {
+                    Err(Error::Full { .. }) => to.send(tag, data)?,
+                    result => result?,
+                },
                 7 | 10 => {
                     let mut loan = to.loan(len)?;
                     loan.copy_from_slice(data);
@@ -140,9 +146,7 @@ impl Flow {
         for _ in 0..burst.count {
             let status = match way {
                 ..4 => from.recv_into(tag, buffer)?,
-                4 | 5 => insist(&mut self.ways, |patience| {
-                    from.recv_into_deadline(tag, buffer, patience)
-                })?,
+                4 | 5 => self.insist(|patience| from.recv_into_deadline(tag, buffer, patience))?,
                 6 | 7 => from.scope(|scope| Ok(scope.irecv(from, tag, &mut *buffer)?.wait()?.0))?,
                 _ => {
                     let message = from.recv(tag)?;

@@ -71,6 +71,10 @@ impl Pmi {
 
     fn hear(&self, answer: &str) -> Result<Reply> {
         let reply = self.read_line(answer)?;
+        // Only `nearwire run` says this.
+        if let Some(rank) = reply.get("missing").and_then(|rank| rank.parse().ok()) {
+            return Err(Error::MissingRanks { ranks: vec![rank] });
+        }
         if reply.get("cmd") != Some(answer) || reply.get("rc").is_some_and(|code| code != "0") {
             return Err(unexpected(&reply, answer));
         }

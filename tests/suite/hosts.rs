@@ -122,7 +122,12 @@ fn sixty_four_ranks_work_with_a_small_read_only_or_absent_dev_shm() {
     for mount in ["-o size=64m none /dev/shm", "-o ro none /dev/shm", "none /dev"] {
         let script =
             format!(r#"exec unshare -Urm sh -c 'mount -t tmpfs {mount} && exec "$@"' sh "$@""#);
-        job(64).through(&script).run(|world| trade_with_all(&world));
+        job(64).through(&script).run(|world| {
+            let mut incoming = vec![0; 64 * 1000];
+            world.alltoall(&vec![world.rank() as u8; 64 * 1000], &mut incoming)?;
+            assert!(incoming.chunks(1000).zip(0..).all(|(part, rank)| part == [rank; 1000]));
+            Ok(())
+        });
     }
 }
 
@@ -142,22 +147,47 @@ fn host_names_have_no_say_in_who_shares_memory() {
     });
 }
 
-/// At a time slice each, these hops would outlast the watchdog many times over.
+/// With all the time in the world to spin, a rank that did would use up a time slice for each hop.
 #[test]
 fn ranks_on_one_core_hand_it_to_each_other() {
-    job(4).run_before_init(|rank| {
+    job(4).set("SPIN", "1 min").run_before_init(|rank| {
         let allowed = rustix::thread::sched_getaffinity(None).unwrap();
         let mut only = rustix::thread::CpuSet::new();
         only.set((0..).find(|&core| allowed.is_set(core)).unwrap());
         rustix::thread::sched_setaffinity(None, &only).unwrap();
         let world = nearwire::init()?;
         let (right, left) = (world.channel((rank + 1) % 4)?, world.channel((rank + 3) % 4)?);
-        for hop in (rank as u32..400_000).step_by(4) {
+        for hop in (rank as u32..4000).step_by(4) {
             assert!(hop == 0 || left.recv::<u32>(0)?[0] == hop);
-            if hop + 1 < 400_000 {
+            if hop + 1 < 4000 {
                 right.send(0, &(hop + 1))?;
             }
         }
+        let used = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+        assert!(
+            used.tv_sec == 0 && used.tv_nsec < 500_000_000,
+            "assertion: {used:?} for 1000 hops"
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn doctor_says_what_a_sandbox_denies() {
+    job(1).run(|_| {
+        let report = || {
+            let json = run(&mut nearwire(&["doctor", "--json"])).stdout;
+            let mut lines = json
+                .lines()
+                .filter(|line| line.contains("membarrier") || line.contains("kernel_copy"));
+            [(); 2].map(|()| lines.next().unwrap().contains("true"))
+        };
+        assert!(report().contains(&true));
+        os::deny(
+            &[libc::SYS_process_vm_readv, libc::SYS_process_vm_writev, libc::SYS_membarrier],
+            libc::EPERM,
+        );
+        assert_eq!(report(), [false; 2]);
         Ok(())
     });
 }

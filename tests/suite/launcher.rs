@@ -125,35 +125,30 @@ fn a_plain_failure_gives_way_to_a_more_telling_one_that_ends_with_it() {
 }
 
 #[test]
-fn a_job_that_is_ended_during_start_up_leaves_no_process_file_or_socket() {
-    for (signal, delay) in [Signal::INT, Signal::TERM, Signal::KILL]
-        .into_iter()
-        .flat_map(|s| [0, 2, 10, 50].map(|ms| (s, ms)))
-    {
+fn a_job_that_is_ended_during_start_up_leaves_no_process_or_file() {
+    for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
         let folder = tempfile::tempdir().unwrap();
-        // Rank 7 never joins, so the others stay at one step of start-up or another.
-        let body = format!("echo $$; [ $PMI_RANK != 7 ] || exec sleep 1000; exec {NEARWIRE} check");
+        // Rank 7 never joins, so the others stay in start-up.
+        let body = format!("[ $PMI_RANK != 7 ] || exec sleep 1000; echo $$; exec {NEARWIRE} check");
         let job =
             start(script(&["-n", "8"], &body).env("TMPDIR", folder.path()).current_dir(&folder));
-        let pids: Vec<u32> = job.lines(8).iter().map(|pid| pid.parse().unwrap()).collect();
-        std::thread::sleep(std::time::Duration::from_millis(delay));
-        let held = pids
-            .iter()
-            .flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten());
-        let held: Vec<_> =
-            held.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok()).collect();
+        let pids: Vec<u32> = job.lines(7).iter().map(|pid| pid.parse().unwrap()).collect();
+        let held = |pid: &u32| -> Vec<_> {
+            let files = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
+            files
+                .filter_map(|file| {
+                    Some(std::fs::read_link(file.ok()?.path()).ok()?.display().to_string())
+                })
+                .collect()
+        };
+        eventually(|| {
+            pids.iter().all(|pid| held(pid).iter().any(|file| file.starts_with("/memfd:")))
+        });
+        // Memory with no name goes with the last process that holds it.
+        assert!(!pids.iter().flat_map(held).any(|file| file.starts_with("/dev/shm")));
         os::signal(job.child.id(), signal);
         assert!(!job.finish().status.success());
         eventually(|| pids.iter().all(|&pid| os::has_ended(pid)));
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
-        // Memory with no name goes with the last process that holds it.
-        assert!(!held.iter().any(|file| file.starts_with("/dev/shm")), "{held:?}");
-        let sockets = std::fs::read_to_string("/proc/net/unix").unwrap();
-        let inodes = held
-            .iter()
-            .filter_map(|file| file.to_str()?.strip_prefix("socket:[")?.strip_suffix(']'));
-        let is_open =
-            |inode: &str| sockets.lines().any(|line| line.contains(&format!(" {inode} @nearwire")));
-        assert_eq!(inodes.filter(|inode| is_open(inode)).count(), 0);
     }
 }

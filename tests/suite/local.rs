@@ -218,3 +218,29 @@ fn receives_that_never_have_to_wait_still_move_a_send() {
         Ok(())
     });
 }
+
+#[test]
+fn a_rank_killed_at_any_step_of_start_up_is_an_error_for_the_others() {
+    for carrier in [Carrier::Shm, Carrier::Tcp] {
+        for step in 0..20 {
+            job(4).over(carrier).set("START_TIMEOUT", "5 s").losing(1).run_before_init(|rank| {
+                announce(&format!("running {rank}"));
+                (0..4).for_each(|rank| await_event(&format!("running {rank}")));
+                if rank == 1 {
+                    os::die_after(Duration::from_micros(step * step * 20));
+                    let _world = nearwire::init();
+                    std::thread::sleep(Duration::MAX);
+                }
+                let error =
+                    nearwire::init().and_then(|world| world.channel(1)?.probe(0)).unwrap_err();
+                // If it was gathering the node's ranks, the others have not yet learnt who that is.
+                let was_hub = matches!(error, Error::MissingRanks { .. })
+                    || error.to_string().contains("the rank that gathers");
+                if carrier == Carrier::Tcp || !was_hub {
+                    assert_mentions(error, &["rank 1"]);
+                }
+                Ok(())
+            });
+        }
+    }
+}

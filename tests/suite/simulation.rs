@@ -57,6 +57,7 @@ fn traffic(world: &World, seed: u64) -> Result<()> {
 
 #[test]
 fn seeded_traffic_survives_delays_full_queues_and_failing_queue_pairs() {
+    let mut fail_overs = 0;
     for seed in seeds() {
         let mut random = Rng::with_seed(seed);
         let devices = [(); RANKS].map(|()| device(&mut random));
@@ -65,14 +66,27 @@ fn seeded_traffic_survives_delays_full_queues_and_failing_queue_pairs() {
         let simulate = |rank: usize| {
             os::set_variable("SIMULATED_VERBS", &devices[rank]);
             let world = nearwire::init()?;
-            traffic(&world, seed).and_then(|()| world.close())
+            traffic(&world, seed)?;
+            for channel in
+                (1..RANKS).map(|distance| world.channel((rank + distance) % RANKS).unwrap())
+            {
+                let (counters, may_fail) = (
+                    channel.counters(),
+                    [rank, channel.peer()].iter().any(|&end| devices[end].contains("break")),
+                );
+                assert!(counters.work_requests > 0 && (may_fail || counters.fail_overs == 0));
+            }
+            world.close()
         };
-        if let Err(panic) = catch_unwind(|| job.run_before_init(simulate)) {
+        let outcome = catch_unwind(|| job.run_before_init(simulate));
+        let stderr = outcome.unwrap_or_else(|panic| {
             eprintln!(
                 "repeat with SIMULATION_SEEDS={seed}..{}; the devices were {devices:#?}",
                 seed + 1
             );
-            resume_unwind(panic);
-        }
+            resume_unwind(panic)
+        });
+        fail_overs += stderr.matches("going on over TCP").count();
     }
+    assert!(is_a_rank() || fail_overs > 0 || seeds().count() < 10);
 }

@@ -255,7 +255,7 @@ fn waiting_for_all_ends_at_the_first_failure_wherever_it_stands() {
         assert_fails!(requests.remove(1).wait(), Error::TooLong { .. });
         world.barrier()?;
         requests.push(other.isend(1, vec![5; 9])?);
-        assert_eq!(nearwire::wait_all(&requests)?, None);
+        assert_eq!(nearwire::wait_all(requests.iter().filter(|request| !request.is_done()))?, None);
         assert!(requests.iter().all(nearwire::Request::is_done));
         world.barrier()
     });

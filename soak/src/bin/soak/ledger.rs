@@ -18,6 +18,8 @@ pub struct Ledger {
     pub checked: AtomicU64,
     /// Clients that the hub has seen die after their first message.
     pub deaths: AtomicU64,
+    /// Sends of the hub's that were withdrawn, and made again.
+    pub withdrawals: AtomicU64,
     /// Clients that the hub has not seen off.
     pub connected: AtomicU64,
     accounts: [Account; CLIENTS],

@@ -24,7 +24,7 @@ struct Options {
     /// Run over TCP on loopback, rather than shared memory
     #[arg(long)]
     tcp: bool,
-    /// Gives the traffic and the order of the blows; their timing is the system's
+    /// Gives each client's traffic. Where the blows land is up to the system
     #[arg(long, default_value_t = fastrand::u32(..))]
     seed: u32,
     #[command(subcommand)]

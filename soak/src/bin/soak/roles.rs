@@ -85,9 +85,11 @@ impl Client {
         let is_tcp = self.channel.transport() == Transport::Tcp;
         // What we were sending may be lost with it, and a drop would warn of that.
         let _ = self.channel.close();
-        let Some(Talk { number, flows: [inward, _], bursts_left, .. }) = self.talk.take() else {
+        let Some(Talk { number, flows: [inward, outward], bursts_left, .. }) = self.talk.take()
+        else {
             return Ok(());
         };
+        ledger.withdrawals.fetch_add(outward.timeouts, Relaxed);
         let (sent, received) = (ledger.account(number).sent.load(Relaxed), inward.count);
         let is_right = match end {
             Error::Closed { clean: true, .. } => sent == received && bursts_left == 0,

@@ -62,8 +62,8 @@ impl Soak<'_> {
 
     fn reap(&mut self) -> Result<()> {
         for index in (0..self.processes.len()).rev() {
-            let Some(status) = self.processes[index].try_wait()? else { continue };
-            self.processes.remove(index);
+            let Some(_) = self.processes[index].try_wait()? else { continue };
+            let status = self.processes.remove(index).wait()?;
             ensure!(index > 0, "the hub has ended: {status}");
             // One that was signalled before it had its handler counts as killed too.
             let is_killed = [Signal::KILL, Signal::USR1]
@@ -176,6 +176,7 @@ pub fn run(options: &Options) -> Result<()> {
         late.0,
         late.1 >> 10
     );
+    ensure!(ledger.withdrawals.load(Relaxed) > 0, "no send was withdrawn, so run for longer");
     ensure!(late.0 <= early.0 && late.1 <= early.1 + SLACK, "the hub has grown");
     Ok(())
 }

@@ -12,6 +12,7 @@ const LONGEST_VALUE: usize = 1024;
 const LONGEST_LINE: usize = 4096;
 
 struct Client {
+    rank: usize,
     socket: UnixStream,
     line: Vec<u8>,
     is_in_barrier: bool,
@@ -29,8 +30,8 @@ pub fn serve(sockets: Vec<UnixStream>) -> io::Result<()> {
     let size = sockets.len();
     let name = format!("nearwire-{:016x}", RandomState::new().hash_one(std::process::id()));
     let store = [("PMI_process_mapping".into(), format!("(vector,(0,1,{size}))"))].into();
-    let clients =
-        sockets.into_iter().map(|socket| Client { socket, line: Vec::new(), is_in_barrier: false });
+    let client = |(rank, socket)| Client { rank, socket, line: Vec::new(), is_in_barrier: false };
+    let clients = sockets.into_iter().enumerate().map(client);
     let (server, clients) = (Server { size, name, store }, clients.collect());
     std::thread::Builder::new().spawn(move || server.run(clients)).map(drop)
 }
@@ -45,8 +46,17 @@ impl Server {
             let mut ready = ready.into_iter();
             clients.retain_mut(|client| ready.next() == Some(false) || self.listen_to(client));
             if clients.iter().all(|client| client.is_in_barrier) {
-                // If a rank has left, the barrier can never open. Hanging up tells the rest at once.
+                // If a rank has left, the barrier can never open. The rest are told the first such.
                 if clients.len() < self.size {
+                    let gone = clients
+                        .iter()
+                        .zip(0..)
+                        .take_while(|(client, rank)| client.rank == *rank)
+                        .count();
+                    let answer = format!("cmd=barrier_out rc=-1 missing={gone}\n");
+                    clients
+                        .iter_mut()
+                        .for_each(|client| drop(client.socket.write_all(answer.as_bytes())));
                     break;
                 }
                 for client in &mut clients {
