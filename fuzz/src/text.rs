@@ -71,7 +71,7 @@ fn launcher_answers(text: &[u8]) {
 
 fn rank_asks(text: &[u8]) {
     let (mut ours, theirs) = UnixStream::pair().unwrap();
-    server::serve(vec![theirs]).unwrap();
+    let server = server::serve(vec![theirs]).unwrap();
     let mut reader = ours.try_clone().unwrap();
     let mut answers = Vec::new();
     std::thread::scope(|scope| {
@@ -79,6 +79,7 @@ fn rank_asks(text: &[u8]) {
             .spawn(|| ours.write_all(text).and_then(|()| ours.shutdown(std::net::Shutdown::Write)));
         let _ = reader.read_to_end(&mut answers);
     });
+    server.join().unwrap().unwrap();
     assert!(answers.split_inclusive(|&byte| byte == b'\n').all(|line| line.starts_with(b"cmd=")));
 }
 

@@ -59,7 +59,7 @@ pub struct Counters {
     pub pipelined: u64,
     /// Bytes that this end had the kernel copy, straight between private buffers.
     pub kernel_copied: u64,
-    /// Bytes that this end copied straight from or to an [`alloc`](crate::World::alloc) buffer.
+    /// Bytes that this end copied straight from or to an [`alloc`](crate::Group::alloc) buffer.
     pub heap_copied: u64,
     /// Bytes that this end sent by RDMA write, straight between the two buffers.
     pub rdma_written: u64,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::thread::JoinHandle;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -26,14 +27,14 @@ struct Server {
 }
 
 /// Serves the ranks, in order, from a thread of its own.
-pub fn serve(sockets: Vec<UnixStream>) -> io::Result<()> {
+pub fn serve(sockets: Vec<UnixStream>) -> io::Result<JoinHandle<io::Result<()>>> {
     let size = sockets.len();
     let name = format!("nearwire-{:016x}", RandomState::new().hash_one(std::process::id()));
     let store = [("PMI_process_mapping".into(), format!("(vector,(0,1,{size}))"))].into();
     let client = |(rank, socket)| Client { rank, socket, line: Vec::new(), is_in_barrier: false };
     let clients = sockets.into_iter().enumerate().map(client);
     let (server, clients) = (Server { size, name, store }, clients.collect());
-    std::thread::Builder::new().spawn(move || server.run(clients)).map(drop)
+    std::thread::Builder::new().spawn(move || server.run(clients))
 }
 
 impl Server {
