@@ -357,8 +357,8 @@ fn a_rank_killed_inside_a_collective_is_named_by_every_survivor() {
         for (group, (call, len)) in groups.iter().zip(&cases).cycle().skip(first).take(cases.len())
         {
             let round = || call(group, *len).and_then(|()| group.barrier());
-            assert_died(std::iter::repeat_with(round).collect::<Result<()>>(), 1);
-            assert_died(call(group, *len), 1);
+            assert_cut_off(std::iter::repeat_with(round).collect::<Result<()>>(), 1);
+            assert_cut_off(call(group, *len), 1);
         }
         let survivors = world.subgroup(&[4, 3, 2, 0])?;
         check_all(&survivors, &[5, 2049])?;
@@ -377,7 +377,7 @@ fn a_death_on_one_node_is_named_on_the_others() {
         }
         let result =
             std::iter::repeat_with(|| COLLECTIVES[2](&world, 100_000)).collect::<Result<()>>();
-        assert_fails!(result, Error::Closed { peer, clean: false } if peer == Peer::Rank(3));
+        assert_cut_off(result, 3);
         linger(&world, [0, 1, 2, 4, 5].into_iter());
         Ok(())
     });

@@ -148,10 +148,7 @@ fn a_kill_at_any_moment_names_the_rank_and_shows_no_torn_message() {
                 Error::OnlyReceived { send, .. } => Err(*send),
                 error => Err(error),
             };
-            assert_fails!(
-                error,
-                Error::Closed { peer: RANK_1, clean: false } | Error::PeerLost { peer: RANK_1 }
-            );
+            assert_cut_off(error, 1);
             world.channel(2)?.send(0, &contents(7, 100_000))?;
             assert_contents(&world.channel(2)?.recv(0)?, 7, 100_000);
             Ok(())

@@ -98,6 +98,15 @@ pub fn assert_died<T>(result: Result<T>, rank: usize) {
     }
 }
 
+/// As [`assert_died`], for a kill that may have fallen in the middle of a message.
+#[track_caller]
+pub fn assert_cut_off<T>(result: Result<T>, rank: usize) {
+    assert_fails!(
+        result,
+        Error::Closed { peer, clean: false } | Error::PeerLost { peer } if peer == Peer::Rank(rank)
+    );
+}
+
 /// In a job of two: swaps a message of each size between private buffers, and again between shared.
 pub fn trade(world: &World, sizes: impl IntoIterator<Item = usize>) -> Result<()> {
     let (_, other) = pair(world);
