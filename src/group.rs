@@ -46,7 +46,7 @@ impl Group {
     }
 
     fn child(&self, id: GroupId, roster: Rc<Roster>) -> Result<Self> {
-        let rank = roster.rank_of(self.world_ranks()[self.rank()]).expect("we are a member");
+        let rank = roster.rank_of(self.world_rank()).expect("we are a member");
         let collectives = self.state.collectives.for_child(&roster.peers);
         let endpoint = self.endpoint.for_group(id, roster.clone())?;
         Ok(Self { endpoint, state: Rc::new(State { id, rank, roster, collectives }) })
@@ -68,6 +68,10 @@ impl Group {
     #[inline]
     pub fn world_ranks(&self) -> &[usize] {
         &self.state.roster.peers
+    }
+
+    pub(crate) fn world_rank(&self) -> usize {
+        self.world_ranks()[self.rank()]
     }
 
     /// The channel to a rank, which may be this one. It costs nothing until it is used.
@@ -145,7 +149,7 @@ impl Group {
 
     /// As [`Self::split`], into the ranks that share memory.
     pub fn split_by_node(&self, key: usize) -> Result<Self> {
-        self.split(self.state.collectives.node_of(self.world_ranks()[self.rank()]), key)
+        self.split(self.state.collectives.node_of(self.world_rank()), key)
     }
 
     /// The group of these ranks, in this order. Only they call this, all with the same list.

@@ -107,7 +107,7 @@ fn new_socket() -> Result<OwnedFd> {
 }
 
 pub fn is_same_user(socket: &OwnedFd) -> bool {
-    crate::sys::process::peer_uid(socket).is_some_and(|uid| uid == geteuid().as_raw())
+    crate::sys::process::peer_of(socket).is_some_and(|peer| peer.uid == geteuid().as_raw())
 }
 
 /// A listener's socket file, removed on drop unless another has taken its place.

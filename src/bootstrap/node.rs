@@ -14,6 +14,7 @@ use super::greeter::{Greeter, Guest, refuse};
 use super::packet::{self, CARDS_PER_PACKET, Packet, Received};
 use super::{pause, wait_readable};
 use crate::error::RankList;
+use crate::sys::process::peer_of;
 use crate::transport::shm::Card;
 use crate::{Deadline, Error, Result};
 
@@ -64,7 +65,7 @@ impl Meeting<'_> {
         let (size, deadline) = (self.invited.len(), self.deadline);
         packet::send(hub, Packet::Cards(&[own]), deadline)?;
         launcher.as_mut().map(|launcher| launcher.enter_barrier(size)).transpose()?;
-        let mut cards = Vec::new();
+        let (mut cards, mut hub_rank) = (Vec::new(), None);
         while cards.len() < size {
             let mut received = packet::receive(hub, deadline)?;
             if let Received::Pending = received {
@@ -74,14 +75,15 @@ impl Meeting<'_> {
             match received {
                 Received::Packet(Packet::Cards(more)) => cards.extend(more),
                 Received::Packet(Packet::AllDealt) => break,
+                Received::Packet(Packet::Welcome(rank)) => {
+                    hub_rank = Some(rank);
+                    continue;
+                }
                 Received::Packet(Packet::Missing(ranks)) => {
                     return Err(Error::MissingRanks { ranks });
                 }
                 Received::Packet(Packet::Refused(reason)) => return Err(Error::Startup(reason)),
-                _ => {
-                    let reason = "the rank that gathers this node's ranks has ended or stopped; see its output";
-                    return Err(Error::Startup(reason.into()));
-                }
+                _ => return Err(hub_is_lost(hub, hub_rank)),
             }
             packet::send(hub, Packet::Received, deadline)?;
         }
@@ -99,6 +101,18 @@ impl Meeting<'_> {
     fn has_invited(&self, card: &Card) -> bool {
         self.invited.binary_search(&(card.details.number as usize)).is_ok()
     }
+}
+
+/// Until the hub has said a word, only its process is known.
+fn hub_is_lost(hub: &OwnedFd, rank: Option<u32>) -> Error {
+    let name = match (rank, peer_of(hub)) {
+        (Some(rank), _) => format!("rank {rank}"),
+        (None, Some(process)) if process.pid != 0 => format!("the rank with pid {}", process.pid),
+        _ => "a rank in another pid namespace".into(),
+    };
+    Error::Startup(format!(
+        "{name}, which gathers this node's ranks, has ended or stopped; see its output"
+    ))
 }
 
 struct Hub<'a> {
@@ -134,6 +148,7 @@ impl Hub<'_> {
             let reason = format!("rank {rank} is taken, or not in this job of {size}");
             return refuse(&socket, &Error::Startup(reason));
         }
+        let _ = packet::send(&socket, Packet::Welcome(self.cards[0].details.number), Deadline::Now);
         self.cards.push(card);
         self.guests.push(socket);
     }

@@ -30,6 +30,7 @@ const OUT_OF_TIME: u32 = 2;
 const MISSING: u32 = 3;
 const REFUSED: u32 = 4;
 const ALL_DEALT: u32 = 5;
+const WELCOME: u32 = 6;
 
 pub enum Packet<C = Vec<Card>> {
     Cards(C),
@@ -41,6 +42,8 @@ pub enum Packet<C = Vec<Card>> {
     Refused(String),
     /// The other ranks are on other nodes.
     AllDealt,
+    /// From the hub, with its rank.
+    Welcome(u32),
 }
 
 pub enum Received {
@@ -61,6 +64,7 @@ pub fn send(socket: &OwnedFd, packet: Packet<&[&Card]>, deadline: Deadline) -> R
         }
         Packet::Received => (RECEIVED, Vec::new()),
         Packet::AllDealt => (ALL_DEALT, Vec::new()),
+        Packet::Welcome(rank) => (WELCOME, rank.to_ne_bytes().into()),
         Packet::OutOfTime => (OUT_OF_TIME, Vec::new()),
         Packet::Missing(ranks) => {
             (MISSING, cast_slice(&ranks.iter().map(|&rank| rank as u32).collect::<Vec<_>>()).into())
@@ -123,6 +127,7 @@ pub fn try_receive(socket: &OwnedFd) -> Result<Received> {
         }
         RECEIVED => Some(Packet::Received),
         ALL_DEALT => Some(Packet::AllDealt),
+        WELCOME => body.try_into().ok().map(u32::from_ne_bytes).map(Packet::Welcome),
         OUT_OF_TIME => Some(Packet::OutOfTime),
         MISSING => {
             let ranks = pod_collect_to_vec::<u8, u32>(body).into_iter().map(|rank| rank as usize);

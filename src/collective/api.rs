@@ -164,7 +164,9 @@ impl Group {
         operator: impl Operator<T>,
     ) -> Result<()> {
         let parts = self.counted_parts(data, counts, Some(part))?;
-        counts.iter().try_for_each(|count| typed(&operator, count * size_of::<T>(), |_| Ok(())))?;
+        for count in counts {
+            operand_len(&operator, count * size_of::<T>())?;
+        }
         typed(&operator, size_of_val(data), |reduction| {
             self.reduce_scatter_bytes(cast_slice(data), cast_slice_mut(part), &parts, reduction)
         })
@@ -355,6 +357,18 @@ fn check_len(what: &str, len: usize, needed: usize) -> Result<()> {
     if len == needed { Ok(()) } else { Err(refuse(what, len, needed)) }
 }
 
+/// The length of the operator's operands, of which `len` bytes must be a whole number.
+#[inline]
+fn operand_len<T: Pod>(operator: &impl Operator<T>, len: usize) -> Result<usize> {
+    let unit = element_size::<T>()?.saturating_mul(operator.width());
+    if unit == 0 || !len.is_multiple_of(unit) {
+        let reason =
+            format!("{len} bytes are not a whole number of the operator's {unit}-byte operands");
+        return Err(Error::InvalidArgument(reason));
+    }
+    Ok(unit)
+}
+
 /// Runs `body` with the operator as one on bytes, of which there are `len`.
 #[inline]
 pub(super) fn typed<T: Pod, R>(
@@ -362,12 +376,7 @@ pub(super) fn typed<T: Pod, R>(
     len: usize,
     body: impl FnOnce(Reduction) -> Result<R>,
 ) -> Result<R> {
-    let unit = element_size::<T>()?.saturating_mul(operator.width());
-    if unit == 0 || !len.is_multiple_of(unit) {
-        let reason =
-            format!("{len} bytes are not a whole number of the operator's {unit}-byte operands");
-        return Err(Error::InvalidArgument(reason));
-    }
+    let unit = operand_len(operator, len)?;
     // An empty slice need not be aligned.
     let combine = |lower: &[u8], higher: &mut [u8]| {
         if !lower.is_empty() {

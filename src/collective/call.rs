@@ -104,7 +104,7 @@ impl Drop for Unwinding<'_> {
 
 impl Group {
     fn abandoned_here(&self) -> Error {
-        Error::Abandoned { peer: Peer::Rank(self.world_ranks()[self.rank()]) }
+        Error::Abandoned { peer: Peer::Rank(self.world_rank()) }
     }
 
     pub(crate) fn spoil_next_call(&self) {

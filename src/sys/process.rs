@@ -122,8 +122,8 @@ pub fn inherited_descriptor(number: RawFd) -> std::io::Result<OwnedFd> {
     unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned()
 }
 
-/// The user at the other end of a Unix socket.
-pub fn peer_uid(socket: &OwnedFd) -> Option<u32> {
+/// The process and user at the other end of a Unix socket.
+pub fn peer_of(socket: &OwnedFd) -> Option<libc::ucred> {
     // Not rustix's form, which cannot hold the pid 0 that a peer in another namespace has.
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut len = size_of_val(&peer) as libc::socklen_t;
@@ -131,7 +131,7 @@ pub fn peer_uid(socket: &OwnedFd) -> Option<u32> {
     // SAFETY: `value` points to `len` writable bytes of the type that this option fills in.
     let result =
         unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len) };
-    (result == 0).then_some(peer.uid)
+    (result == 0).then_some(peer)
 }
 
 #[cfg(test)]

@@ -224,6 +224,8 @@ fn a_rank_killed_at_any_step_of_start_up_is_an_error_for_the_others() {
     for carrier in [Carrier::Shm, Carrier::Tcp] {
         for step in 0..20 {
             job(4).over(carrier).set("START_TIMEOUT", "5 s").losing(1).run_before_init(|rank| {
+                std::fs::write(shared_path(&format!("pid {rank}")), std::process::id().to_string())
+                    .unwrap();
                 announce(&format!("running {rank}"));
                 (0..4).for_each(|rank| await_event(&format!("running {rank}")));
                 if rank == 1 {
@@ -233,11 +235,12 @@ fn a_rank_killed_at_any_step_of_start_up_is_an_error_for_the_others() {
                 }
                 let error =
                     nearwire::init().and_then(|world| world.channel(1)?.probe(0)).unwrap_err();
-                // If it was gathering the node's ranks, the others have not yet learnt who that is.
-                let was_hub = matches!(error, Error::MissingRanks { .. })
-                    || error.to_string().contains("the rank that gathers");
-                if carrier == Carrier::Tcp || !was_hub {
-                    assert_mentions(error, &["rank 1"]);
+                let pid = std::fs::read_to_string(shared_path("pid 1")).unwrap();
+                match error {
+                    // A rank that comes late also misses those that have given up by then.
+                    Error::MissingRanks { ranks } => assert!(ranks.contains(&1), "{ranks:?}"),
+                    Error::Startup(reason) if reason.contains(&format!("pid {pid},")) => {}
+                    error => assert_mentions(error, &["rank 1"]),
                 }
                 Ok(())
             });
