@@ -1,4 +1,4 @@
-.PHONY: build install headers test test-interop test-rdma test-asan check-aarch64 loom loom-mutants fuzz soak bench
+.PHONY: build install headers test test-interop test-rdma test-asan check-aarch64 loom loom-mutants fuzz soak bench bench-peers
 
 export PREFIX = /usr/local
 export DESTDIR
@@ -46,10 +46,15 @@ check-aarch64:
 # docs/performance.md explains each. Run nothing else meanwhile.
 bench: build
 	cargo build --locked --release --package nearwire --package nearwire-benches --bins
-	target/release/ring
 	target/release/nearwire run -n 2 -- target/release/floor
 	target/release/nearwire run -n 2 -- target/release/bindings
-	target/release/nearwire run -n 5 -- target/release/crowd
-	target/release/nearwire run -n 16 -- target/release/crowd
+	target/release/nearwire run -n 65 --no-bind -- target/release/scale
 	target/release/idle
 	target/release/nearwire run -n 2 -- target/release/tcp
+
+# PEERS takes options, such as `--runs 3 --docs`.
+bench-peers:
+	scripts/bench-peers $(PEERS)
+	cargo build --locked --release --manifest-path benches/rivals/Cargo.toml --target-dir target/rivals
+	target/release/nearwire run -n 2 -- target/rivals/release/loans
+	target/rivals/release/ring

@@ -1,10 +1,16 @@
-//! Compares two ways of doing the same thing, on a machine whose timings swing.
+//! Compares ways of doing the same thing, on a machine whose timings swing.
 //!
 //! The distance between two virtual cores can change threefold from one second to the next, so
-//! separate runs compare nothing. Here both contenders run on the same two cores in alternating
+//! separate runs compare nothing. Here all contenders run on the same two cores in alternating
 //! slices of about 2 ms, and the result is the median of the slice-by-slice ratios.
 
+#[allow(unsafe_code, missing_docs)]
+pub mod bare;
+
+use std::hint::black_box;
 use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 const SLICES: usize = 31;
 const SLICE: Duration = Duration::from_millis(2);
@@ -19,16 +25,26 @@ pub struct Arena<A> {
 }
 
 impl<A: FnMut(f64) -> f64> Arena<A> {
+    /// Prints nothing until [`Self::duel`].
+    pub fn silent(is_leader: bool, agree: A, filters: Vec<String>) -> Self {
+        Self { is_leader, agree, filters }
+    }
+
     /// The leader prints the table's heading. The program's arguments select rows.
     pub fn new(is_leader: bool, agree: A, columns: [&str; 2]) -> Self {
         if is_leader {
             let [ours, theirs] = columns;
             println!("{:<52}{ours:>11}{theirs:>11}{:>7}  quartiles", "ns a message", "ratio");
         }
-        Self { is_leader, agree, filters: std::env::args().skip(1).collect() }
+        Self::silent(is_leader, agree, std::env::args().skip(1).collect())
     }
 
-    /// Times two steps, each of which moves `messages` messages.
+    /// Whether the row is among those asked for.
+    pub fn wants(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
+    }
+
+    /// Times two steps, each of which moves `messages` messages, and prints the result.
     pub fn duel(
         &mut self,
         name: &str,
@@ -36,44 +52,68 @@ impl<A: FnMut(f64) -> f64> Arena<A> {
         mut ours: impl FnMut(),
         mut theirs: impl FnMut(),
     ) {
-        if !self.filters.is_empty() && !self.filters.iter().any(|filter| name.contains(filter)) {
+        if !self.wants(name) {
             return;
         }
-        let steps = (self.calibrate(&mut ours), self.calibrate(&mut theirs));
-        let pair = |_| (self.slice(&mut ours, steps.0), self.slice(&mut theirs, steps.1));
-        let times: Vec<_> = (0..SLICES).map(pair).collect();
-        let quartiles = |of: fn(&(f64, f64)) -> f64| {
-            let mut values: Vec<_> = times.iter().map(of).collect();
-            values.sort_by(f64::total_cmp);
-            [1, 2, 3].map(|quarter| values[SLICES * quarter / 4])
-        };
-        let [ours, theirs] = [quartiles(|time| time.0), quartiles(|time| time.1)]
-            .map(|time| time[1] / f64::from(messages));
-        let [low, ratio, high] = quartiles(|time| time.0 / time.1);
+        let times = self.race(&mut [&mut |steps| (0..steps).for_each(|_| ours()), &mut |steps| {
+            (0..steps).for_each(|_| theirs())
+        }]);
+        let [ours, theirs] = [0, 1].map(|index| times[index].median() / f64::from(messages));
+        let [low, ratio, high] = times[0].over(&times[1]).quartiles();
         if self.is_leader {
             println!("{name:<52}{ours:>11.1}{theirs:>11.1}{ratio:>7.2}  {low:.2}-{high:.2}");
         }
     }
 
-    fn calibrate(&mut self, step: &mut impl FnMut()) -> u32 {
+    /// The nanoseconds that a step of each contender takes. Each is told how many steps to make.
+    pub fn race(&mut self, contenders: &mut [&mut dyn FnMut(u32)]) -> Vec<Slices> {
+        let steps: Vec<_> = contenders.iter_mut().map(|run| self.calibrate(run)).collect();
+        let mut times = vec![Slices([0.0; SLICES]); contenders.len()];
+        for slice in 0..SLICES {
+            for (index, run) in contenders.iter_mut().enumerate() {
+                times[index].0[slice] = self.slice(run, steps[index]);
+            }
+        }
+        times
+    }
+
+    fn calibrate(&mut self, run: &mut dyn FnMut(u32)) -> u32 {
         let mut steps = 1;
-        while (0..2).any(|_| self.slice(step, steps) * f64::from(steps) < SLICE.as_nanos() as f64) {
+        while (0..2).any(|_| self.slice(run, steps) * f64::from(steps) < SLICE.as_nanos() as f64) {
             steps *= 2;
         }
         steps
     }
 
     /// Nanoseconds a step, after one that is not timed.
-    #[inline(never)]
-    fn slice(&mut self, step: &mut impl FnMut(), steps: u32) -> f64 {
-        let mut start = Instant::now();
-        for index in 0..=steps {
-            step();
-            if index == 0 {
-                start = Instant::now();
-            }
-        }
+    fn slice(&mut self, run: &mut dyn FnMut(u32), steps: u32) -> f64 {
+        run(1);
+        let start = Instant::now();
+        run(steps);
         (self.agree)(start.elapsed().as_nanos() as f64 / f64::from(steps))
+    }
+}
+
+/// A figure for each slice.
+#[derive(Clone)]
+pub struct Slices([f64; SLICES]);
+
+impl Slices {
+    /// The ratio, slice by slice.
+    pub fn over(&self, other: &Self) -> Self {
+        Self(std::array::from_fn(|slice| self.0[slice] / other.0[slice]))
+    }
+
+    /// The lower quartile, the median and the upper quartile.
+    pub fn quartiles(&self) -> [f64; 3] {
+        let mut values = self.0;
+        values.sort_by(f64::total_cmp);
+        [1, 2, 3].map(|quarter| values[SLICES * quarter / 4])
+    }
+
+    #[allow(missing_docs)]
+    pub fn median(&self) -> f64 {
+        self.quartiles()[1]
     }
 }
 
@@ -88,6 +128,33 @@ pub fn agree_over(channel: &nearwire::Channel, is_leader: bool) -> impl FnMut(f6
         };
         agreed.map(|()| time).unwrap()
     }
+}
+
+/// Writes every byte.
+#[inline(never)]
+pub fn produce(bytes: &mut [u8]) {
+    let words = bytes.as_chunks_mut().0.iter_mut();
+    words.zip(black_box(1u64)..).for_each(|(word, value)| *word = value.to_ne_bytes());
+}
+
+/// Reads every byte.
+#[inline(never)]
+pub fn consume(bytes: &[u8]) {
+    black_box(
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .fold(0, |sum: u64, word| sum.wrapping_add(u64::from_ne_bytes(*word))),
+    );
+}
+
+/// Keeps this thread on the n-th of the CPUs that it may use.
+pub fn pin_to_core(index: usize) {
+    let (allowed, mut only) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    let cpu = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).nth(index);
+    only.set(cpu.expect("this benchmark needs two CPUs"));
+    sched_setaffinity(None, &only).unwrap();
 }
 
 /// Messages in a stream between two acknowledgements.

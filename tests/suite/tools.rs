@@ -41,6 +41,26 @@ fn bench_starts_its_own_ranks_and_reports_every_case() {
 }
 
 #[test]
+fn bench_under_a_launcher_times_collectives_of_all_ranks_and_draws_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("a <b>.svg");
+    let mut command = nearwire(&["run", "-n", "3", "--", NEARWIRE, "bench", "--json"]);
+    command.args(["--seconds", "0.2", "--sizes", "0,8,9,20k", "--plot"]).arg(&plot);
+    let report: serde_json::Value =
+        output_of(command.env("NEARWIRE_TRANSPORTS", "tcp")).parse().unwrap();
+    assert_eq!((report["ranks"].as_u64(), report["transport"].as_str()), (Some(3), Some("tcp")));
+    let rows = report["collectives"].as_array().unwrap();
+    assert_eq!(rows.len(), 1 + 5 * 3);
+    assert!(rows.iter().all(|row| row["ns_per_call"].as_f64().unwrap() > 0.0), "{report}");
+    let picture = std::fs::read_to_string(&plot).unwrap();
+    assert_mentions(picture, &["<svg", "Latency over tcp", "alloc, touched", "alltoall", "</svg>"]);
+
+    let refused = run(nearwire(&["bench", "--seconds", "86400", "--plot"]).arg(plot.join("x.svg")));
+    assert!(!refused.status.success());
+    assert_mentions(refused.stderr, &["cannot write", "x.svg"]);
+}
+
+#[test]
 fn the_examples_run() {
     let master_worker = ["run", "-n", "5", &example("master_worker"), "1000000"];
     assert_mentions(

@@ -1,33 +1,54 @@
-//! `nearwire bench`: latency, message rate and bandwidth between two ranks.
+//! `nearwire bench`: latency, message rate and bandwidth between two ranks, and collectives of all.
 
-mod measure;
+mod collectives;
+mod messages;
+mod plot;
 mod report;
 
 pub use report::Size;
 
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use collectives::Call;
 use indicatif::{ProgressBar, ProgressStyle};
-use measure::{Case, Path};
+use messages::{Case, Path};
+use nearwire::{Transport, World};
+use report::Report;
 
 use crate::run;
 
 const LARGEST_SIZE: usize = 1 << 30;
 
-/// Measures latency, message rate and bandwidth. Alone, it starts its own two ranks.
+/// Measures latency, message rate, bandwidth and collectives. Alone, it starts its own two ranks.
+///
+/// Under a launcher, messages go from rank 0 to the first rank on another node, or else to rank 1.
 #[derive(clap::Args)]
 pub struct Options {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Also draw the results, as SVG
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    /// Measure just one of the two
+    #[arg(long, ignore_case = true)]
+    only: Option<Part>,
     /// About how long to take in all, in seconds
     #[arg(long, default_value = "20", value_parser = seconds, allow_negative_numbers = true)]
     seconds: Duration,
     /// Message sizes, separated by commas
     #[arg(long, value_delimiter = ',', value_parser = size, default_value = "8,64,256,1k,4k,16k,64k,256k,1m,4m")]
     sizes: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Messages,
+    Collectives,
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
@@ -42,6 +63,8 @@ fn size(text: &str) -> Result<usize, String> {
 }
 
 pub fn bench(options: &Options) -> Result<ExitCode> {
+    let has_size = options.sizes.iter().any(|&size| size > 0);
+    ensure!(has_size || options.plot.is_none(), "a plot needs a size above 0");
     let world = nearwire::init()?;
     if world.size() == 1 {
         let command =
@@ -55,26 +78,60 @@ pub fn bench(options: &Options) -> Result<ExitCode> {
         drop(world);
         return run::run(&job, run::Output::Direct);
     }
-    ensure!(world.size() == 2, "bench runs on 2 ranks, and this job has {}", world.size());
-    let (is_leader, channel) = (world.rank() == 0, world.channel(1 - world.rank())?);
+    let plot = options.plot.as_ref().filter(|_| world.rank() == 0);
+    let unwritable = |path: &PathBuf| format!("cannot write {}", path.display());
+    if let Some(path) = plot {
+        // Now, so that a wrong path wastes no time; and without harm to a plot that is there.
+        File::options().append(true).create(true).open(path).with_context(|| unwritable(path))?;
+    }
+    let report = measure(&world, options)?;
+    if world.rank() == 0 {
+        report.print(options.json)?;
+    }
+    if let Some(path) = plot {
+        std::fs::write(path, plot::svg(&report)?).with_context(|| unwritable(path))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// All ranks call this. Only rank 0's report is whole.
+fn measure(world: &World, options: &Options) -> Result<Report> {
     let mut cases = Vec::new();
     for path in [Path::Copy, Path::Loan, Path::Alloc] {
         for touched in [true, false] {
             cases.extend(options.sizes.iter().map(|&bytes| Case { path, touched, bytes }));
         }
     }
-    let progress =
-        if is_leader { ProgressBar::new(cases.len() as u64) } else { ProgressBar::hidden() };
+    let mut calls = Call::all(&options.sizes, world.size());
+    match options.only {
+        Some(Part::Messages) => calls.clear(),
+        Some(Part::Collectives) => cases.clear(),
+        None => {}
+    }
+    let is_remote = |&rank: &usize| {
+        world.channel(rank).is_ok_and(|to| to.transport() != Transport::SharedMemory)
+    };
+    let mut partner = (1..world.size()).find(is_remote).unwrap_or(1);
+    world.broadcast(0, &mut partner)?;
+    let is_leader = world.rank() == 0;
+    let channel = world.channel(if is_leader { partner } else { 0 })?;
+
+    let count = cases.len() + calls.len();
+    let progress = if is_leader { ProgressBar::new(count as u64) } else { ProgressBar::hidden() };
     progress.set_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?);
-    let (time, mut rows) = (options.seconds / cases.len() as u32, Vec::new());
-    for case in cases {
+    let (time, mut results, mut collectives) = (options.seconds / count as u32, vec![], vec![]);
+    for case in cases.into_iter().filter(|_| is_leader || world.rank() == partner) {
         progress.set_message(case.to_string());
-        rows.extend(case.measure(&channel, is_leader, time)?);
+        results.extend(case.measure(&channel, is_leader, time)?);
+        progress.inc(1);
+    }
+    world.barrier()?;
+    for call in calls {
+        progress.set_message(format!("{}, {}", call.series(), Size(call.bytes)));
+        collectives.push(call.measure(world, time)?);
         progress.inc(1);
     }
     progress.finish_and_clear();
-    if is_leader {
-        report::Report::new(channel.transport(), rows).print(options.json)?;
-    }
-    Ok(ExitCode::SUCCESS)
+    let (version, transport) = (env!("CARGO_PKG_VERSION"), channel.transport().to_string());
+    Ok(Report { version, ranks: world.size(), partner, transport, results, collectives })
 }

@@ -5,13 +5,18 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::measure::{Case, Path};
+use super::collectives::Timing;
+use super::messages::{Case, Path};
 
 #[derive(Serialize)]
 pub struct Report {
-    version: &'static str,
-    transport: String,
-    results: Vec<Row>,
+    pub version: &'static str,
+    pub ranks: usize,
+    /// The rank that rank 0 trades messages with.
+    pub partner: usize,
+    pub transport: String,
+    pub results: Vec<Row>,
+    pub collectives: Vec<Timing>,
 }
 
 #[derive(Serialize)]
@@ -21,6 +26,13 @@ pub struct Row {
     pub latency_ns: Latency,
     pub messages_per_second: f64,
     pub bytes_per_second: f64,
+}
+
+impl Row {
+    /// No byte of an untouched loan moves, so it has no bandwidth worth the name.
+    pub fn gigabytes_per_second(&self) -> Option<f64> {
+        (self.case.touched || self.case.path != Path::Loan).then_some(self.bytes_per_second / 1e9)
+    }
 }
 
 /// Half a round trip.
@@ -53,16 +65,26 @@ fn time(nanoseconds: f64) -> String {
 }
 
 impl Report {
-    pub fn new(transport: nearwire::Transport, results: Vec<Row>) -> Self {
-        Self { version: env!("CARGO_PKG_VERSION"), transport: transport.to_string(), results }
-    }
-
     pub fn print(&self, as_json: bool) -> io::Result<()> {
         let mut out = io::stdout().lock();
         if as_json {
             serde_json::to_writer_pretty(&mut out, self)?;
             return writeln!(out);
         }
+        writeln!(out, "nearwire {}, on {} ranks.", self.version, self.ranks)?;
+        if !self.results.is_empty() {
+            self.print_messages(&mut out)?;
+        }
+        for series in self.collectives.chunk_by(|a, b| a.call.operation == b.call.operation) {
+            writeln!(out, "\n{:>16}{:>12}", series[0].call.series(), "a call")?;
+            for Timing { call, ns_per_call } in series {
+                writeln!(out, "{:>16}{:>12}", Size(call.bytes), time(*ns_per_call))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn print_messages(&self, out: &mut impl Write) -> io::Result<()> {
         let line = |cells: [&str; 6]| {
             format!(
                 "{:>16}{:>12}{:>12}{:>12}{:>14}{:>10}",
@@ -71,8 +93,8 @@ impl Report {
         };
         writeln!(
             out,
-            "nearwire {} over {}. Latency is half a round trip.",
-            self.version, self.transport
+            "Messages go between ranks 0 and {}, over {}. Latency is half a round trip.",
+            self.partner, self.transport
         )?;
         writeln!(out, "Touched: the sender writes, and the receiver reads, every byte.")?;
         for series in self.results.chunk_by(|a, b| a.case.series() == b.case.series()) {
@@ -81,11 +103,9 @@ impl Report {
                 "\n{}",
                 line([&series[0].case.series(), "median", "p99", "p99.9", "messages/s", "GB/s"])
             )?;
-            for Row { case, latency_ns: latency, messages_per_second, bytes_per_second } in series {
-                // No byte of an untouched loan moves, so it has no bandwidth worth the name.
-                let is_moved = case.touched || case.path != Path::Loan;
-                let bandwidth =
-                    if is_moved { format!("{:.2}", bytes_per_second / 1e9) } else { "-".into() };
+            for row @ Row { case, latency_ns: latency, messages_per_second, .. } in series {
+                let bandwidth = row.gigabytes_per_second();
+                let bandwidth = bandwidth.map_or("-".into(), |speed| format!("{speed:.2}"));
                 let (size, rate) =
                     (Size(case.bytes).to_string(), format!("{messages_per_second:.0}"));
                 let [median, p99, p99_9] = [latency.median, latency.p99, latency.p99_9].map(time);

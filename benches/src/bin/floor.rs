@@ -4,35 +4,14 @@
 //!
 //! In a "touched" row the sender writes, and the receiver reads, every byte.
 
-#[allow(unsafe_code)]
-mod bare;
-
-use std::hint::black_box;
 use std::ptr::NonNull;
 
-use bare::{Bare, LARGEST};
 use nearwire::{Channel, Request, Tag, World};
-use nearwire_benches::{Arena, WINDOW, agree_over, ping_pong, window};
+use nearwire_benches::bare::{Bare, LARGEST};
+use nearwire_benches::{Arena, WINDOW, agree_over, consume, ping_pong, produce, window};
 
 const DATA: Tag = 1;
 const SIZES: [usize; 7] = [256, 4 << 10, 12_000, 64 << 10, 300_000, 1 << 20, LARGEST];
-
-#[inline(never)]
-fn produce(bytes: &mut [u8]) {
-    let words = bytes.as_chunks_mut().0.iter_mut();
-    words.zip(black_box(1u64)..).for_each(|(word, value)| *word = value.to_ne_bytes());
-}
-
-#[inline(never)]
-fn consume(bytes: &[u8]) {
-    black_box(
-        bytes
-            .as_chunks()
-            .0
-            .iter()
-            .fold(0, |sum: u64, word| sum.wrapping_add(u64::from_ne_bytes(*word))),
-    );
-}
 
 struct Bench<A> {
     arena: Arena<A>,

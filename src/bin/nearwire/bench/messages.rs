@@ -1,4 +1,4 @@
-//! The timed loops.
+//! The timed loops between two ranks.
 
 use std::fmt;
 use std::hint::black_box;

@@ -1,19 +1,18 @@
 //! The shipped ring alone beside `rtrb`, with 8-byte messages between two threads.
 
 #[allow(dead_code, unsafe_code)]
-#[path = "../../../src/ring.rs"]
+#[path = "../../../../src/ring.rs"]
 mod ring;
 #[allow(dead_code, unused_imports)]
-#[path = "../../../src/sync.rs"]
+#[path = "../../../../src/sync.rs"]
 mod sync;
 
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use nearwire_benches::{Arena, WINDOW, ping_pong, window};
+use nearwire_benches::{Arena, WINDOW, pin_to_core, ping_pong, window};
 use ring::{CREDIT, Consumer, Producer, Ring};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 type Ours = (Producer, Consumer);
 type Theirs = (rtrb::Producer<u64>, rtrb::Consumer<u64>);
@@ -48,17 +47,12 @@ fn rtrb_pop((_, consumer): &mut Theirs) {
 }
 
 fn main() {
-    let allowed = sched_getaffinity(None).unwrap();
-    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
-    assert!(cpus.len() >= 2, "this benchmark needs two CPUs");
     let rings: &[Ring; 2] = Box::leak(Box::default());
     let [(there, from_leader), (back, from_follower)] =
         [(); 2].map(|()| rtrb::RingBuffer::new(CREDIT.into()));
     let (barrier, agreed) = (Barrier::new(2), AtomicU64::new(0));
     let side = |index: usize, mut theirs: Theirs| {
-        let mut cpu = CpuSet::new();
-        cpu.set(cpus[index]);
-        sched_setaffinity(None, &cpu).unwrap();
+        pin_to_core(index);
         let (leads, mut ours) = (index == 0, Ours::default());
         ours.0.attach(&rings[index]);
         ours.1.attach(&rings[1 - index]);
@@ -86,6 +80,6 @@ fn main() {
     };
     std::thread::scope(|scope| {
         scope.spawn(|| side(1, (back, from_leader)));
-        side(0, (there, from_follower));
+        scope.spawn(|| side(0, (there, from_follower)));
     });
 }
