@@ -112,9 +112,17 @@ impl<T: Pod> Loan<T> {
         if self.slice.block.is_none() {
             return Err(Error::InvalidArgument("the loan has been sent already".into()));
         }
-        let mut engine = self.channel.endpoint.engine()?;
-        engine.wait_for_room(peer, self.slice.bytes, deadline)?;
+        self.channel.endpoint.check_not_forked()?;
+        let is_copied = self.channel.send_by_lane(label, bytemuck::cast_slice(self), true);
+        let mut engine = self.channel.endpoint.engine_even_if_forked();
+        if !is_copied {
+            engine.wait_for_room(peer, self.slice.bytes, deadline)?;
+        }
         let block = self.slice.block.take().expect("checked above");
+        if is_copied {
+            engine.links.shm.free(block);
+            return Ok(());
+        }
         engine.send_block(peer, label, block, self.slice.bytes);
         engine.wait_for_flush(peer, deadline)
     }

@@ -9,6 +9,16 @@ use crate::sys::During;
 /// The alignment of every buffer that nearwire hands out.
 pub const ALIGNMENT: usize = 64;
 
+/// Up to this size glibc's `malloc` has a cache for each thread, which its `calloc` passes by.
+const LARGEST_CACHED: usize = 1024;
+
+fn filled(len: usize) -> Result<Box<[u8]>, ()> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len).map_err(drop)?;
+    bytes.resize(len, 0);
+    Ok(bytes.into())
+}
+
 pub struct Bytes {
     storage: Box<[u8]>,
 }
@@ -17,7 +27,12 @@ impl Bytes {
     /// An error rather than an abort if there is no memory.
     pub fn zeroed(len: usize) -> Result<Self> {
         // Padding by hand keeps `calloc`, which does not touch the pages of a large buffer.
-        let storage = bytemuck::try_zeroed_slice_box(len.saturating_add(ALIGNMENT));
+        let padded = len.saturating_add(ALIGNMENT);
+        let storage = if padded > LARGEST_CACHED {
+            bytemuck::try_zeroed_slice_box(padded)
+        } else {
+            filled(padded)
+        };
         let storage = storage.map_err(|()| ErrorKind::OutOfMemory).during("buffer a message")?;
         Ok(Self { storage })
     }

@@ -80,7 +80,7 @@ impl Channel {
         deadline: impl Into<Deadline>,
     ) -> Result<()> {
         let (label, bytes) = (self.label(tag)?, data.payload());
-        if self.send_eagerly(label, bytes) {
+        if self.send_eagerly(label, bytes, true) {
             return Ok(());
         }
         self.send_as(Mode::Blocking, label, bytes, deadline.into())
@@ -90,7 +90,7 @@ impl Channel {
     #[inline]
     pub fn try_send<K>(&self, tag: Tag, data: &(impl Payload<K> + ?Sized)) -> Result<()> {
         let (label, bytes) = (self.label(tag)?, data.payload());
-        if self.send_eagerly(label, bytes) {
+        if self.send_eagerly(label, bytes, true) {
             return Ok(());
         }
         let sent = self.endpoint.engine()?.send_whole(self.source, label, bytes, Deadline::Now);
@@ -113,12 +113,16 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn send_by_lane(&self, label: Label, bytes: &[u8]) -> bool {
+    pub(crate) fn send_by_lane(&self, label: Label, bytes: &[u8], is_blocking: bool) -> bool {
         #[cold]
         fn notify(channel: &Channel) {
             channel.endpoint.engine_even_if_forked().links.notify(channel.source);
         }
-        let sent = if self.endpoint.has_forked() { Sent::No } else { self.lane.send(label, bytes) };
+        let sent = if self.endpoint.has_forked() {
+            Sent::No
+        } else {
+            self.lane.send(label, bytes, is_blocking)
+        };
         if sent == Sent::Unannounced {
             notify(self);
         }
@@ -127,13 +131,13 @@ impl Channel {
 
     /// Sends a small message if that needs no wait. Errors are left for a slower path to find.
     #[inline(always)]
-    pub(crate) fn send_eagerly(&self, label: Label, bytes: &[u8]) -> bool {
+    pub(crate) fn send_eagerly(&self, label: Label, bytes: &[u8], is_blocking: bool) -> bool {
         #[inline(never)]
         fn by_engine(channel: &Channel, label: Label, bytes: &[u8]) -> bool {
             let engine = channel.endpoint.engine();
             engine.is_ok_and(|mut engine| engine.send_eagerly(channel.source, label, bytes))
         }
-        self.send_by_lane(label, bytes) || by_engine(self, label, bytes)
+        self.send_by_lane(label, bytes, is_blocking) || by_engine(self, label, bytes)
     }
 
     #[inline(never)]
@@ -161,7 +165,7 @@ impl Channel {
     ///
     /// To send from borrowed memory, use a [`Scope`](crate::Scope).
     pub fn isend<K, B: Payload<K> + 'static>(&self, tag: Tag, buffer: B) -> Result<Request<B>> {
-        self.start_send(tag, Mode::Nonblocking, None, || {
+        self.start_send((tag, Mode::Nonblocking, None), buffer, B::payload, |buffer| {
             let (region, held) = Region::owning(buffer, B::payload);
             (region, held.into())
         })
@@ -196,7 +200,7 @@ impl Channel {
         self.endpoint.check_same(&source.endpoint)?;
         let (label, deadline) = (self.label(tag)?, deadline.into());
         let (bytes, buffer) = (data.payload(), buffer.payload_mut());
-        if self.send_eagerly(label, bytes) {
+        if self.send_eagerly(label, bytes, true) {
             return source
                 .recv_into_deadline(source_tag, buffer, deadline)
                 .map_err(Error::after_sending);

@@ -12,43 +12,44 @@ use crate::{Error, Result, Status};
 type Shared = RefCell<Engine>;
 
 enum Party {
+    Everyone,
     Connection(usize),
     Group(GroupId, Rc<Roster>),
 }
 
 /// Closes a connection or a group when its last handle goes.
 struct Membership {
+    process: ThisProcess,
     shared: Rc<Shared>,
     party: Party,
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let mut engine = self.shared.borrow_mut();
+        // Closing is the parent's business, so a child keeps everything alive.
+        if self.process.has_forked() {
+            return std::mem::forget(self.shared.clone());
+        }
         match self.party {
+            Party::Everyone => {}
             Party::Connection(peer) => {
+                let mut engine = self.shared.borrow_mut();
                 Engine::warn_if_undelivered(engine.close_peer(peer));
                 engine.release_peer(peer);
             }
-            Party::Group(group, _) => engine.close_group(group),
+            Party::Group(group, _) => self.shared.borrow_mut().close_group(group),
         }
     }
 }
 
+/// One word, so that a request is cheap to make and to move.
 #[derive(Clone)]
-pub struct Endpoint {
-    process: ThisProcess,
-    membership: Option<Rc<Membership>>,
-    shared: Rc<Shared>,
-}
+pub struct Endpoint(Rc<Membership>);
 
 impl Endpoint {
     pub fn new(engine: Engine) -> Self {
-        Self {
-            process: engine.links.shm.process(),
-            membership: None,
-            shared: Rc::new(engine.into()),
-        }
+        let (process, party) = (engine.links.shm.process(), Party::Everyone);
+        Self(Rc::new(Membership { process, shared: Rc::new(engine.into()), party }))
     }
 
     /// The first handle of a new connection.
@@ -63,27 +64,23 @@ impl Endpoint {
     }
 
     fn for_party(&self, party: Party) -> Self {
-        let membership = Some(Rc::new(Membership { shared: self.shared.clone(), party }));
-        Self { membership, shared: self.shared.clone(), process: self.process }
+        Self(Rc::new(Membership { process: self.0.process, shared: self.0.shared.clone(), party }))
     }
 
     pub fn is_connection(&self) -> bool {
-        matches!(self.membership.as_deref(), Some(Membership { party: Party::Connection(_), .. }))
+        matches!(self.0.party, Party::Connection(_))
     }
 
     /// The engine's status, with its source numbered as this handle's group does.
     #[inline]
     pub fn localize(&self, status: Status) -> Status {
-        let Some(Membership { party: Party::Group(_, roster), .. }) = self.membership.as_deref()
-        else {
-            return status;
-        };
+        let Party::Group(_, roster) = &self.0.party else { return status };
         Status { source: roster.rank_of(status.source).unwrap_or(status.source), ..status }
     }
 
     #[inline]
     pub fn has_forked(&self) -> bool {
-        self.process.has_forked()
+        self.0.process.has_forked()
     }
 
     #[inline]
@@ -98,25 +95,15 @@ impl Endpoint {
 
     #[inline]
     pub fn engine_even_if_forked(&self) -> RefMut<'_, Engine> {
-        self.shared.borrow_mut()
+        self.0.shared.borrow_mut()
     }
 
     #[inline]
     pub fn check_same(&self, other: &Self) -> Result<()> {
-        if Rc::ptr_eq(&self.shared, &other.shared) {
+        if Rc::ptr_eq(&self.0.shared, &other.0.shared) {
             return Ok(());
         }
         let reason = "one call cannot wait on two endpoints: use handles of one World or Listener";
         Err(Error::InvalidArgument(reason.into()))
-    }
-}
-
-impl Drop for Endpoint {
-    #[inline]
-    fn drop(&mut self) {
-        // Closing is the parent's business, so a child keeps everything alive.
-        if self.has_forked() {
-            std::mem::forget((self.membership.clone(), self.shared.clone()));
-        }
     }
 }

@@ -41,7 +41,7 @@ pub(crate) struct State {
 impl Group {
     pub(crate) fn of_job(endpoint: Endpoint, job: &Job) -> Self {
         let roster = Rc::new(Roster::new((0..job.size).collect()));
-        let collectives = Collectives::of_job(&job.nodes, &roster.peers);
+        let collectives = Collectives::of_job(job, &roster.peers);
         Self { endpoint, state: Rc::new(State { id: 0, rank: job.rank, roster, collectives }) }
     }
 

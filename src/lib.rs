@@ -56,6 +56,7 @@ mod payload;
 #[allow(unsafe_code, reason = "the form that bindings use")]
 pub mod raw;
 mod receiver;
+mod reply;
 mod request;
 mod scope;
 mod world;

@@ -33,7 +33,20 @@ pub trait Operator<T> {
 impl<T: Copy, F: Fn(T, T) -> T> Operator<T> for F {
     #[inline]
     fn combine(&self, lower: &[T], higher: &mut [T]) {
-        higher.iter_mut().zip(lower).for_each(|(higher, &lower)| *higher = self(lower, *higher));
+        const SHORTEST_VECTORIZED: usize = 16;
+        let pairs = higher.iter_mut().zip(lower);
+        let combine = |(higher, &lower): (&mut T, &T)| *higher = self(lower, *higher);
+        if lower.len() < SHORTEST_VECTORIZED {
+            return pairs.for_each(combine);
+        }
+        crate::sys::vectorized(
+            #[inline(always)]
+            || {
+                for pair in pairs {
+                    combine(pair)
+                }
+            },
+        );
     }
 }
 

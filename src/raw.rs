@@ -5,14 +5,14 @@ use std::ptr::NonNull;
 use crate::engine::{Mode, Target};
 use crate::request::Kept;
 use crate::sys::region::Region;
-use crate::{Channel, Deadline, Group, Loan, Pod, Receiver, Request, Result, Tag};
+use crate::{Channel, Deadline, Group, Loan, Pod, Receiver, Request, Result, Status, Tag};
 
 /// Starts to send `bytes`. If `synchronous`, the request completes only once a receive has matched.
 ///
 /// # Safety
 /// `bytes` must stay readable and unchanged until the request has been waited for, cancelled or
 /// dropped.
-#[inline]
+#[inline(always)]
 pub unsafe fn isend(
     channel: &Channel,
     tag: Tag,
@@ -20,9 +20,18 @@ pub unsafe fn isend(
     synchronous: bool,
 ) -> Result<Request<()>> {
     let mode = if synchronous { Mode::Synchronous } else { Mode::Nonblocking };
-    // SAFETY: the caller's promise covers the region's whole life.
-    let (region, held) = unsafe { Region::from_raw(bytes, false) };
-    channel.start_send(tag, mode, None, || (region, Kept::Borrowed(held)))
+    // SAFETY: the caller's promise.
+    let now = unsafe { bytes.as_ref() };
+    channel.start_send(
+        (tag, mode, None),
+        (),
+        |()| now,
+        |()| {
+            // SAFETY: the caller's promise covers the region's whole life.
+            let (region, held) = unsafe { Region::from_raw(bytes, false) };
+            (region, Kept::Borrowed(held))
+        },
+    )
 }
 
 /// Starts to receive into `bytes`. If `truncate`, a longer message is consumed all the same: what
@@ -31,7 +40,7 @@ pub unsafe fn isend(
 /// # Safety
 /// `bytes` must stay writable, and otherwise unused, until the request has been waited for,
 /// cancelled or dropped.
-#[inline]
+#[inline(always)]
 pub unsafe fn irecv(
     source: &Receiver,
     tag: Tag,
@@ -39,9 +48,24 @@ pub unsafe fn irecv(
     truncate: bool,
 ) -> Result<Request<()>> {
     let target = if truncate { Target::Truncating } else { Target::Buffer };
-    // SAFETY: the caller's promise covers the region's whole life.
-    let (region, held) = unsafe { Region::from_raw(bytes, true) };
-    source.start_receive(tag, target, None, || (region, Kept::Borrowed(held)))
+    // SAFETY: the caller's promise.
+    let now = unsafe { &mut *bytes.as_ptr() };
+    source.start_receive(
+        (tag, target, None),
+        (),
+        |()| now,
+        |()| {
+            // SAFETY: the caller's promise covers the region's whole life, and `now` has ended.
+            let (region, held) = unsafe { Region::from_raw(bytes, true) };
+            (region, Kept::Borrowed(held))
+        },
+    )
+}
+
+/// The status of a request that was complete from the start. Forgetting such a one loses nothing.
+#[inline(always)]
+pub fn immediate_status(request: &Request<()>) -> Option<Status> {
+    request.immediate_status()
 }
 
 /// As [`Loan::send_deadline`], for a loan that would be costly to move. It is empty once sent.

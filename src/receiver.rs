@@ -43,6 +43,11 @@ impl Receiver {
         is_received.then_some(Status { source: self.rank, tag, len: buffer.len() })
     }
 
+    #[inline(always)]
+    fn may_await_by_lane(&self, deadline: Deadline) -> bool {
+        !matches!(deadline, Deadline::Now) && !self.endpoint.has_forked()
+    }
+
     #[inline]
     pub(crate) fn pattern(&self, tag: Tag) -> Envelope {
         Envelope::new(self.source, Label { context: self.context, tag })
@@ -78,18 +83,15 @@ impl Receiver {
         deadline: impl Into<Deadline>,
     ) -> Result<Status> {
         let (buffer, deadline) = (buffer.payload_mut(), deadline.into());
-        loop {
-            if let Some(status) = self.receive_by_lane(tag, buffer) {
-                return Ok(status);
-            }
-            let label = Label { context: self.context, tag };
-            if matches!(deadline, Deadline::Now)
-                || self.endpoint.has_forked()
-                || !self.lane.await_message(label, buffer.len())
-            {
-                return self.receive_into(tag, buffer, deadline);
-            }
+        if let Some(status) = self.receive_by_lane(tag, buffer) {
+            return Ok(status);
         }
+        if self.may_await_by_lane(deadline)
+            && self.lane.await_message(Label { context: self.context, tag }, buffer)
+        {
+            return Ok(Status { source: self.rank, tag, len: buffer.len() });
+        }
+        self.receive_into(tag, buffer, deadline)
     }
 
     #[inline(never)]
@@ -122,6 +124,15 @@ impl Receiver {
         deadline: impl Into<Deadline>,
     ) -> Result<Message<T>> {
         let (element, deadline) = (element_size::<T>()?, deadline.into());
+        if self.may_await_by_lane(deadline)
+            && let Some(payload) =
+                self.lane.await_view(Label { context: self.context, tag }, element)
+        {
+            return Ok(Message::new(
+                Status { source: self.rank, tag, len: payload.len() },
+                payload,
+            ));
+        }
         let (status, payload) =
             self.endpoint.engine()?.receive_in_place(self.pattern(tag), element, deadline)?;
         Ok(Message::new(self.endpoint.localize(status), payload))
@@ -153,7 +164,7 @@ impl Receiver {
     ///
     /// To receive into borrowed memory, use a [`Scope`].
     pub fn irecv<K, B: PayloadMut<K> + 'static>(&self, tag: Tag, buffer: B) -> Result<Request<B>> {
-        self.start_receive(tag, Target::Buffer, None, || {
+        self.start_receive((tag, Target::Buffer, None), buffer, B::payload_mut, |buffer| {
             let (region, held) = Region::owning_mut(buffer, B::payload_mut);
             (region, held.into())
         })

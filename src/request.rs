@@ -1,6 +1,7 @@
 //! Sends and receives that go on while the program does other things.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 use smallvec::SmallVec;
 
@@ -45,50 +46,55 @@ enum State<B> {
 /// its message is dropped with its buffer.
 pub struct Request<B>(State<B>);
 
+// Requests are made and ended inline, with no wide value passed to a call: reading such a value
+// right after its fields were stored stalls the processor for longer than a small send takes.
+
 impl Channel {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start_send<B>(
         &self,
-        tag: Tag,
-        mode: Mode,
-        scope: Option<ScopeId>,
-        lend: impl FnOnce() -> (Region, Kept<B>),
+        (tag, mode, scope): (Tag, Mode, Option<ScopeId>),
+        buffer: B,
+        view: impl FnOnce(&B) -> &[u8],
+        lend: impl FnOnce(B) -> (Region, Kept<B>),
     ) -> Result<Request<B>> {
-        let (peer, label) = (self.source, self.label(tag)?);
-        self.endpoint.check_not_forked()?;
-        let (region, kept) = lend();
-        let len = region.len();
-        if mode != Mode::Synchronous && self.send_eagerly(label, region.get(0..len)) {
-            return Ok(Request(State::Done(
-                Status::sent(self.rank, label, len),
-                kept.release(region.end()),
-            )));
+        let (peer, label, bytes) = (self.source, self.label(tag)?, view(&buffer));
+        if mode != Mode::Synchronous && self.send_eagerly(label, bytes, false) {
+            return Ok(Request(State::Done(Status::sent(self.rank, label, bytes.len()), buffer)));
         }
+        self.endpoint.check_not_forked()?;
+        let (region, kept) = lend(buffer);
         let id = self.endpoint.engine_even_if_forked().start_send(peer, label, region, mode, scope);
         Ok(Request(State::Started(self.endpoint.clone(), id, kept)))
     }
 }
 
 impl Receiver {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start_receive<B>(
         &self,
-        tag: Tag,
-        target: Target,
-        scope: Option<ScopeId>,
-        lend: impl FnOnce() -> (Region, Kept<B>),
+        (tag, target, scope): (Tag, Target, Option<ScopeId>),
+        mut buffer: B,
+        view: impl FnOnce(&mut B) -> &mut [u8],
+        lend: impl FnOnce(B) -> (Region, Kept<B>),
     ) -> Result<Request<B>> {
-        self.endpoint.check_not_forked()?;
-        let ((mut region, kept), pattern) = (lend(), self.pattern(tag));
-        let (len, mut engine) = (region.len(), self.endpoint.engine_even_if_forked());
-        let buffer = region.get_mut(0..len);
-        if let Some(status) = self.receive_by_lane(tag, buffer).or_else(|| {
-            engine.copy_now(pattern, buffer).map(|status| self.endpoint.localize(status))
-        }) {
-            return Ok(Request(State::Done(status, kept.release(region.end()))));
+        let bytes = view(&mut buffer);
+        if let Some(status) = self.receive_by_lane(tag, bytes).or_else(|| self.copy_now(tag, bytes))
+        {
+            return Ok(Request(State::Done(status, buffer)));
         }
-        let id = engine.start_receive(pattern, Some(region), target, Deadline::Never, scope);
+        self.endpoint.check_not_forked()?;
+        let (region, kept) = lend(buffer);
+        let mut engine = self.endpoint.engine_even_if_forked();
+        let id =
+            engine.start_receive(self.pattern(tag), Some(region), target, Deadline::Never, scope);
         Ok(Request(State::Started(self.endpoint.clone(), id, kept)))
+    }
+
+    #[inline(never)]
+    fn copy_now(&self, tag: Tag, buffer: &mut [u8]) -> Option<Status> {
+        let status = self.endpoint.engine().ok()?.copy_now(self.pattern(tag), buffer)?;
+        Some(self.endpoint.localize(status))
     }
 }
 
@@ -104,17 +110,17 @@ impl<B> Request<B> {
     /// assert_eq!(&buffer[..status.len], b"ping");
     /// # Ok::<(), nearwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Result<(Status, B), Failed<B>> {
         self.wait_deadline(Deadline::Never)
     }
 
     /// As [`Self::wait`], but at the deadline the request is cancelled, with [`Error::Timeout`].
     /// To keep it going instead, use [`wait_any_deadline`].
-    #[inline]
+    #[inline(always)]
     pub fn wait_deadline(self, deadline: impl Into<Deadline>) -> Result<(Status, B), Failed<B>> {
         let deadline = deadline.into();
-        self.end(|engine, id| engine.complete(id, deadline))
+        self.end(|engine, id| engine.conclude_by(id, deadline))
     }
 
     /// Ends the request now. Unless it is complete, that gives [`Error::Cancelled`]: a send is
@@ -122,10 +128,7 @@ impl<B> Request<B> {
     ///
     /// If the peer is in the middle of copying a piece of the buffer, this waits for that piece.
     pub fn cancel(self) -> Result<(Status, B), Failed<B>> {
-        self.end(|engine, id| {
-            engine.stop(id, Error::Cancelled);
-            engine.collect(id)
-        })
+        self.end(|engine, id| engine.stop(id, Error::Cancelled))
     }
 
     /// Makes progress, and says whether [`Self::wait`] would return at once.
@@ -147,12 +150,19 @@ impl<B> Request<B> {
         self.started().is_none_or(|(endpoint, id)| endpoint.engine_even_if_forked().is_matched(id))
     }
 
-    #[inline]
-    fn end(
-        mut self,
-        finish: impl FnOnce(&mut Engine, RequestId) -> (Result<Status>, Option<Ended>),
-    ) -> Result<(Status, B), Failed<B>> {
-        let (endpoint, id, kept) = match std::mem::replace(&mut self.0, State::Collected) {
+    #[inline(always)]
+    pub(crate) fn immediate_status(&self) -> Option<Status> {
+        if let State::Done(status, _) = self.0 { Some(status) } else { None }
+    }
+
+    #[inline(always)]
+    fn into_state(self) -> State<B> {
+        std::mem::replace(&mut ManuallyDrop::new(self).0, State::Collected)
+    }
+
+    #[inline(always)]
+    fn end(self, finish: impl FnOnce(&mut Engine, RequestId)) -> Result<(Status, B), Failed<B>> {
+        let (endpoint, id, kept) = match self.into_state() {
             State::Done(status, buffer) => return Ok((status, buffer)),
             State::Started(endpoint, id, kept) => (endpoint, id, kept),
             State::Collected => unreachable!("ending consumes the request"),
@@ -160,24 +170,33 @@ impl<B> Request<B> {
         let mut engine = endpoint.engine_even_if_forked();
         if endpoint.has_forked() {
             engine.disown(id);
+        } else if !engine.is_done(id) {
+            finish(&mut engine, id);
         }
-        let (result, ended) = finish(&mut engine, id);
+        let (outcome, ended) = engine.collect(id);
+        drop(engine);
         let buffer = kept.release(ended.expect("a finished request has let go of its buffer"));
-        match result {
+        match outcome {
             Ok(status) => Ok((endpoint.localize(status), buffer)),
-            Err(error) => Err(Failed { error, buffer }),
+            Err(error) => Err(Failed { error: *error, buffer }),
         }
     }
 }
 
 impl<B> Drop for Request<B> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let State::Started(endpoint, id, kept) = std::mem::replace(&mut self.0, State::Collected)
-        {
+        #[inline(never)]
+        fn release<B>(endpoint: Endpoint, id: RequestId, kept: Kept<B>) {
             let ended = endpoint.engine().ok().and_then(|mut engine| engine.release(id));
             // Only now that the engine is free: the buffer's own drop may need it.
             drop(ended.map(|ended| kept.release(ended)));
+        }
+        if let State::Started(..) = self.0
+            && let State::Started(endpoint, id, kept) =
+                std::mem::replace(&mut self.0, State::Collected)
+        {
+            release(endpoint, id, kept);
         }
     }
 }
@@ -244,7 +263,7 @@ pub fn wait_all<'a, B: 'a>(
 #[derive(Default)]
 struct Started<'a> {
     endpoint: Option<&'a Endpoint>,
-    list: SmallVec<[(usize, RequestId); 32]>,
+    list: SmallVec<[(usize, RequestId); 128]>,
 }
 
 impl<'a> Started<'a> {

@@ -16,6 +16,10 @@
 //! one store besides its own two. That sets the message rate, because every store queues behind
 //! those that wait for a slot's line, and a full queue stalls the core.
 //!
+//! A *long* entry has its length in its slot, and its bytes in the slot's cell of the *annex*. The
+//! consumer knows that place beforehand, and so fetches it together with the slot, not after it.
+//! There are fewer cells than slots, and the credit tells when one is free.
+//!
 //! | Field | Writer | Orders |
 //! |---|---|---|
 //! | `mark` | producer | *publish*: the entry's writes, and all earlier marks, before the reads |
@@ -30,6 +34,7 @@ use std::ptr;
 
 use crossbeam_utils::CachePadded;
 
+use crate::reply::Reply;
 use crate::sync::{AtomicU16, AtomicU64, Ordering, WordCells, capacity};
 
 const SLOTS: usize = capacity(256, 4);
@@ -45,11 +50,20 @@ pub const BODY: usize = WORDS * 8;
 /// The most entries that a ring can hold.
 pub const MOST_ENTRIES: usize = SLOTS * WORDS;
 
+const CELLS: usize = capacity(64, 2);
+const CELL_WORDS: usize = capacity(32, 8);
+/// The most bytes in a long entry.
+pub const LONG_BODY: usize = CELL_WORDS * 8;
+/// The most bytes in an entry that is copied to a [`Reply`].
+const REPLY_BODY: usize = 16;
+
 const FILLED: u64 = 0b0111;
 const LAP: u64 = 0b1000;
 
 /// The fixed part of an entry. It must imply the body's length, and leave the low four bits zero.
 pub type Head = u64;
+/// Differs from every head, so that the next entry begins a slot.
+const NO_HEAD: Head = 1;
 /// A body of full length, as numbers.
 pub type Words = [u64; WORDS];
 
@@ -93,6 +107,12 @@ impl Position {
         start..start + words
     }
 
+    /// If slots lay in a row, the processor would fetch ahead, and take them from the other end.
+    #[inline(always)]
+    fn scattered(self) -> usize {
+        (self.0 / 8).wrapping_mul(67)
+    }
+
     /// Set on the first lap, when memory is zero.
     #[inline(always)]
     fn lap(self) -> u64 {
@@ -117,7 +137,10 @@ struct Slot {
 #[repr(C)]
 pub struct Ring {
     returned: CachePadded<AtomicU16>,
+    /// Of a link's two rings, one has those of both.
+    replies: CachePadded<[Reply; 2]>,
     slots: [Slot; SLOTS],
+    annex: [WordCells<CELL_WORDS>; CELLS],
 }
 
 // SAFETY: the marks and the credit order all access to the words, as the module header argues.
@@ -125,21 +148,37 @@ unsafe impl Sync for Ring {}
 
 impl Default for Ring {
     fn default() -> Self {
-        Self { returned: Default::default(), slots: std::array::from_fn(|_| Slot::default()) }
+        let (returned, replies) = Default::default();
+        let slots = std::array::from_fn(|_| Slot::default());
+        Self { returned, replies, slots, annex: std::array::from_fn(|_| WordCells::default()) }
     }
 }
 
 impl Ring {
-    /// If slots lay in a row, the processor would fetch ahead, and take them from the other end.
+    /// The bytes before this are all that a ring touches until [`Producer::open_annex`].
+    pub const ANNEX: usize = std::mem::offset_of!(Self, annex);
+
     #[inline(always)]
     fn slot(&self, position: Position) -> &Slot {
-        const SCATTER: usize = 67;
-        &self.slots[(position.0 / 8).wrapping_mul(SCATTER) % SLOTS]
+        &self.slots[position.scattered() % SLOTS]
+    }
+
+    #[inline(always)]
+    fn cell(&self, position: Position) -> &WordCells<CELL_WORDS> {
+        &self.annex[position.scattered() % CELLS]
     }
 
     #[inline(always)]
     fn mark(&self, position: Position) -> u64 {
         self.slot(position).mark.load(Ordering::Acquire) // publish
+    }
+
+    /// The head of the entry here, if that has been published.
+    #[inline(always)]
+    fn head_at(&self, position: Position) -> Option<Head> {
+        let mark = self.mark(position);
+        let is_there = mark & LAP == position.lap() && mark & FILLED > position.offset() as u64;
+        is_there.then_some(mark & !(LAP | FILLED))
     }
 
     /// Publishes an entry, and returns the position after it.
@@ -209,6 +248,11 @@ impl Cursor {
     }
 
     #[inline(always)]
+    fn is_in_run(&self) -> bool {
+        self.next.get() < self.end.get()
+    }
+
+    #[inline(always)]
     fn ring_if_in_run(&self, position: Position) -> Option<&Ring> {
         // SAFETY: as in `ring`, which is not null while there is a run.
         (position < self.end.get()).then(|| unsafe { &*self.ring.get() })
@@ -239,6 +283,8 @@ impl Cursor {
 pub struct Producer {
     cursor: Cursor,
     last_head: Cell<Head>,
+    /// How many of the annex's cells may be used.
+    cells: Cell<u16>,
 }
 
 impl Producer {
@@ -286,6 +332,33 @@ impl Producer {
         self.cursor.charge(cost);
     }
 
+    pub fn open_annex(&self) {
+        self.cells.set(CELLS as u16);
+    }
+
+    /// Publishes a long entry of cost one, if a cell is known to be free.
+    #[inline]
+    pub fn push_long(&self, head: Head, body: &[u8]) -> bool {
+        assert!(body.len() <= LONG_BODY);
+        let position = self.cursor.next.get().rounded_up();
+        if self.cursor.outstanding(position) >= self.cells.get() {
+            return false;
+        }
+        let ring = self.cursor.ring();
+        let cell = ring.cell(position).to_write(0..body.len().div_ceil(8));
+        // SAFETY: the cell holds `body`, and its last entry's credit is back.
+        unsafe { ptr::copy_nonoverlapping(body.as_ptr(), cell.cast(), body.len()) };
+        let mut length = [0; BODY];
+        length[..8].copy_from_slice(&(body.len() as u64).to_ne_bytes());
+        self.cursor.next.set(ring.write(position, head, &length));
+        true
+    }
+
+    #[inline(always)]
+    pub fn is_in_run(&self) -> bool {
+        self.cursor.is_in_run()
+    }
+
     /// Lets [`Self::push_in_run`] succeed as far as credit is known to be free.
     #[inline(always)]
     pub fn open_run(&self) {
@@ -312,40 +385,45 @@ impl Producer {
 
 /// The reading end. A ring must have only one.
 #[derive(Default)]
-pub struct Consumer(Cursor);
+pub struct Consumer {
+    cursor: Cursor,
+    /// Where the last long entry ended, and its length. The next is likely to be the same.
+    last_long: Cell<(Position, usize)>,
+}
 
 impl Consumer {
     /// An end is attached once, to an empty ring.
     pub fn attach(&self, ring: impl Deref<Target = Ring> + 'static) {
-        self.0.attach(Box::new(ring));
+        self.cursor.attach(Box::new(ring));
     }
 
     pub fn detach(&self) {
-        self.0.detach();
+        self.cursor.detach();
     }
 
     #[inline(always)]
     pub fn is_attached(&self) -> bool {
-        self.0.is_attached()
+        self.cursor.is_attached()
     }
 
     /// The head of the oldest entry, which stays in the ring until it is popped.
     #[inline(always)]
     pub fn front(&self) -> Option<Head> {
-        let (ring, position) = (self.0.ring(), self.0.next.get());
-        let head_at = |position: Position| {
-            let mark = ring.mark(position);
-            let is_there = mark & LAP == position.lap() && mark & FILLED > position.offset() as u64;
-            is_there.then_some(mark & !(LAP | FILLED))
-        };
-        let here = head_at(position);
+        let (ring, position) = (self.cursor.ring(), self.cursor.next.get());
+        if let (end, len) = self.last_long.get()
+            && end == position
+        {
+            let cell = ptr::from_ref(ring.cell(position));
+            (0..len).step_by(64).for_each(|offset| prefetch(cell.wrapping_byte_add(offset)));
+        }
+        let here = ring.head_at(position);
         if here.is_some() || position.offset() == 0 {
             return here;
         }
-        let beyond = head_at(position.slots_on(1))?;
+        let beyond = ring.head_at(position.slots_on(1))?;
         // The producer has moved on, so this slot's count is final now.
-        head_at(position).or_else(|| {
-            self.0.next.set(position.slots_on(1));
+        ring.head_at(position).or_else(|| {
+            self.cursor.next.set(position.slots_on(1));
             Some(beyond)
         })
     }
@@ -353,9 +431,26 @@ impl Consumer {
     /// The full-length body that [`Self::front`] found. Volatile, so that it is fetched only once.
     #[inline(always)]
     pub fn words(&self) -> Words {
-        let words = self.0.ring().slot(self.0.next.get()).words.to_read(0..WORDS);
+        let words = self.cursor.ring().slot(self.cursor.next.get()).words.to_read(0..WORDS);
         // SAFETY: the entry is published, and each index is within its slot.
         std::array::from_fn(|index| unsafe { words.add(index).read_volatile() })
+    }
+
+    /// The length of the long entry that [`Self::front`] found, unless that is impossible.
+    #[inline(always)]
+    pub fn long_len(&self) -> Option<usize> {
+        Some(self.words()[0] as usize).filter(|&len| len <= LONG_BODY)
+    }
+
+    /// Copies out the long entry that [`Self::front`] found. Pop it as one of full length.
+    #[inline]
+    pub fn read_long(&self, body: &mut [u8]) {
+        assert!(body.len() <= LONG_BODY);
+        let position = self.cursor.next.get();
+        let cell = self.cursor.ring().cell(position).to_read(0..body.len().div_ceil(8));
+        // SAFETY: the cell is as long as `body`, and the producer leaves a published one alone.
+        unsafe { ptr::copy_nonoverlapping(cell.cast(), body.as_mut_ptr(), body.len()) };
+        self.last_long.set((position.slots_on(1), body.len()));
     }
 
     /// Removes the entry that [`Self::front`] found, into a `body` of its length. True if credit
@@ -363,13 +458,13 @@ impl Consumer {
     #[inline(always)]
     #[must_use]
     pub fn pop(&self, cost: u16, body: &mut [u8]) -> bool {
-        let Cursor { next, returned, .. } = &self.0;
-        next.set(self.0.ring().read(next.get(), body));
-        self.0.charge(cost);
-        let owed = self.0.outstanding(next.get());
+        let Cursor { next, returned, .. } = &self.cursor;
+        next.set(self.cursor.ring().read(next.get(), body));
+        self.cursor.charge(cost);
+        let owed = self.cursor.outstanding(next.get());
         if owed >= CREDIT_BATCH {
             returned.set(returned.get().wrapping_add(owed));
-            self.0.ring().returned.store(returned.get(), Ordering::Release); // credit
+            self.cursor.ring().returned.store(returned.get(), Ordering::Release); // credit
         }
         owed >= CREDIT_BATCH
     }
@@ -377,38 +472,130 @@ impl Consumer {
     /// Lets [`Self::pop_in_run`] succeed until credit is about to be due.
     #[inline(always)]
     pub fn open_run(&self) {
-        let next = self.0.next.get();
-        let slots = (CREDIT_BATCH - 1).saturating_sub(self.0.outstanding(next));
-        self.0.open_run(next.slots_on(slots.into()));
+        let next = self.cursor.next.get();
+        let slots = (CREDIT_BATCH - 1).saturating_sub(self.cursor.outstanding(next));
+        self.cursor.open_run(next.slots_on(slots.into()));
     }
 
     #[inline(always)]
     pub fn close_run(&self) {
-        self.0.end.take();
+        self.cursor.end.take();
     }
 
     #[inline(always)]
     pub fn is_in_run(&self) -> bool {
-        self.0.next.get() < self.0.end.get()
+        self.cursor.is_in_run()
     }
 
     /// Removes the oldest entry, if it is at hand within the run and has this head, of cost one.
     #[inline(always)]
     pub fn pop_in_run(&self, head: Head, body: &mut [u8]) -> bool {
-        let position = self.0.next.get();
-        let Some(ring) = self.0.ring_if_in_run(position) else { return false };
+        let position = self.cursor.next.get();
+        let Some(ring) = self.cursor.ring_if_in_run(position) else { return false };
         let filled = ring.mark(position) ^ (head | position.lap());
         if filled > FILLED || filled <= position.offset() as u64 {
             return false;
         }
-        self.0.next.set(ring.read(position, body));
+        self.cursor.next.set(ring.read(position, body));
+        true
+    }
+}
+
+/// Lets one side of a link send, and take, short entries of cost one by way of a [`Reply`] too.
+///
+/// Such an entry has a slot to itself. Its key is the position after the entry before it, inverted.
+#[derive(Default)]
+pub struct Replier {
+    /// Whether the replies lie in the ring that this side writes. `None` if there are none.
+    pub is_host: Cell<Option<bool>>,
+    /// How far the inbound ring had been read at the last reply.
+    answered: Cell<Position>,
+}
+
+impl Replier {
+    /// This side's half of the line, and the other's.
+    #[inline(always)]
+    fn halves<'a>(&self, outbound: &'a Producer, inbound: &'a Consumer) -> Option<[&'a Reply; 2]> {
+        let is_host = self.is_host.get()?;
+        let host = if is_host { &outbound.cursor } else { &inbound.cursor };
+        let halves = &host.is_attached().then(|| host.ring())?.replies;
+        Some([&halves[usize::from(is_host)], &halves[usize::from(!is_host)]])
+    }
+
+    /// As [`Producer::push_in_run`]. If an entry has been read since the last, this one is a reply.
+    #[inline(always)]
+    pub fn push_in_run(
+        &self,
+        (outbound, inbound): (&Producer, &Consumer),
+        head: Head,
+        body: &[u8],
+        may_begin: impl FnOnce() -> bool,
+    ) -> bool {
+        let read = inbound.cursor.next.get();
+        if read == self.answered.get() || body.len() > REPLY_BODY {
+            return outbound.push_in_run(head, body, may_begin);
+        }
+        self.answered.set(read);
+        may_begin() && self.push_reply((outbound, inbound), head, body)
+    }
+
+    #[inline(never)]
+    fn push_reply(
+        &self,
+        (outbound, inbound): (&Producer, &Consumer),
+        head: Head,
+        body: &[u8],
+    ) -> bool {
+        let Some([ours, _]) = self.halves(outbound, inbound) else {
+            return outbound.push_in_run(head, body, || true);
+        };
+        let after_last = outbound.cursor.next.get();
+        let position = after_last.rounded_up();
+        let Some(ring) = outbound.cursor.ring_if_in_run(position) else { return false };
+        let [first, second] = words_of(body);
+        ours.write(!after_last.0 as u64, [head, first, second]);
+        outbound.cursor.next.set(ring.write(position, head, body));
+        outbound.last_head.set(NO_HEAD);
+        true
+    }
+
+    /// As [`Consumer::pop_in_run`], for an entry that came as a reply, and may not be in its slot yet.
+    #[inline(always)]
+    pub fn pop_in_run(
+        &self,
+        (outbound, inbound): (&Producer, &Consumer),
+        head: Head,
+        body: &mut [u8],
+    ) -> bool {
+        let next = inbound.cursor.next.get();
+        let is_next = |key: u64| {
+            let after_last = Position(!key as usize);
+            after_last == next || after_last.rounded_up() == next
+        };
+        let found = self.halves(outbound, inbound).and_then(|[_, theirs]| theirs.read(is_next));
+        let Some([found, words @ ..]) = found else { return false };
+        if found != head || body.len() > REPLY_BODY || next.rounded_up() >= inbound.cursor.end.get()
+        {
+            return false;
+        }
+        // SAFETY: the two words are as long as the longest `body`.
+        unsafe { copy_short(words.as_ptr().cast(), body.as_mut_ptr(), body.len()) };
+        inbound.cursor.next.set(next.rounded_up().slots_on(1));
         true
     }
 }
 
 #[inline(always)]
-fn prefetch(slot: &Slot) {
-    let address = ptr::from_ref(slot);
+fn words_of(body: &[u8]) -> [u64; REPLY_BODY / 8] {
+    assert!(body.len() <= REPLY_BODY);
+    let mut words = [0; _];
+    // SAFETY: `body` fits, as just checked.
+    unsafe { copy_short(body.as_ptr(), words.as_mut_ptr().cast(), body.len()) };
+    words
+}
+
+#[inline(always)]
+fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch is a hint, and has no effect that a program can observe.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -452,12 +639,32 @@ mod tests {
     fn after(slots: usize) -> (Producer, Consumer) {
         let (ring, ends) = (Rc::new(Ring::default()), <(Producer, Consumer)>::default());
         ring.returned.store(slots as u16, Ordering::Relaxed);
-        for cursor in [&ends.0.cursor, &ends.1.0] {
+        for cursor in [&ends.0.cursor, &ends.1.cursor] {
             cursor.attach(Box::new(ring.clone()));
             cursor.next.set(Position::default().slots_on(slots));
             cursor.returned.set(slots as u16);
         }
         ends
+    }
+
+    #[test]
+    fn a_reply_is_found_whichever_way_the_last_was_taken() {
+        let ((there, from_host), (back, from_guest)) = (after(0), after(0));
+        let [host, guest] = [true, false]
+            .map(|is_host| Replier { is_host: Some(is_host).into(), ..Replier::default() });
+        for (value, by_ring) in (1..).zip([true, false, false, true, true, false]) {
+            let mut body = [0; 8];
+            back.push(1, 0, &body);
+            assert!(from_guest.front().is_some() && !from_guest.pop(1, &mut body));
+            there.open_run();
+            assert!(host.push_in_run((&there, &from_guest), 0, &[value; 8], || true));
+            from_host.open_run();
+            assert!(match by_ring {
+                true => from_host.front().is_some() && from_host.pop_in_run(0, &mut body),
+                false => guest.pop_in_run((&back, &from_host), 0, &mut body),
+            });
+            assert_eq!((body, from_host.front()), ([value; 8], None));
+        }
     }
 
     #[test]

@@ -8,6 +8,8 @@
 pub mod claims;
 #[path = "../../src/heap.rs"]
 pub mod heap;
+#[path = "../../src/reply.rs"]
+pub mod reply;
 #[path = "../../src/ring.rs"]
 pub mod ring;
 pub mod sync;

@@ -1,7 +1,7 @@
 //! Loom fails these if an entry is read while it may be written, or a wait can last for ever.
 
 use loom::thread::spawn;
-use nearwire_loom_tests::ring::{ASSURED_CREDIT, CREDIT};
+use nearwire_loom_tests::ring::{ASSURED_CREDIT, BODY, CREDIT, LONG_BODY};
 use nearwire_loom_tests::{HALF, Kind, SMALL, WIDE, bounded, new_ring, spin, try_pop, try_push};
 
 /// Sends one entry of each kind, against a consumer that checks their order.
@@ -48,6 +48,31 @@ fn shared_slots_are_reused_only_after_they_were_left() {
 fn credit_comes_back_for_entries_of_any_cost() {
     const DEAR: Kind = Kind { cost: ASSURED_CREDIT, ..WIDE };
     bounded(3, || stream(&[WIDE, DEAR, SMALL, DEAR, DEAR]));
+}
+
+#[test]
+fn a_cell_of_the_annex_is_reused_only_after_it_was_read() {
+    bounded(3, || {
+        let (producer, consumer) = new_ring();
+        assert!(!producer.push_long(WIDE.head(), &[0; LONG_BODY]));
+        producer.open_annex();
+        let sender = spawn(move || {
+            for value in 1..=4 {
+                spin(|| {
+                    producer.collect_credit();
+                    producer.push_long(WIDE.head(), &[value; LONG_BODY]).then_some(())
+                });
+            }
+        });
+        for expected in 1..=4 {
+            spin(|| consumer.front());
+            let mut body = vec![0; consumer.long_len().unwrap()];
+            consumer.read_long(&mut body);
+            assert_eq!(body, [expected; LONG_BODY]);
+            let _ = consumer.pop(1, &mut [0; BODY]);
+        }
+        sender.join().unwrap();
+    });
 }
 
 #[test]

@@ -10,8 +10,8 @@ use nearwire::{ANY_TAG, Buffer, Channel, Error, Result, Status, Tag};
 
 /// The most sends that are under way at once.
 pub const WINDOW: usize = 8;
-const THRESHOLDS: [usize; 8] =
-    [56, 1 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10, 256 << 10, 1 << 20];
+const THRESHOLDS: [usize; 11] =
+    [16, 56, 256, 1 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10, 192 << 10, 256 << 10, 1 << 20];
 
 /// One direction of a channel, at either of its ends.
 pub struct Flow {

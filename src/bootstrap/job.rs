@@ -32,6 +32,8 @@ pub struct Job {
     pub size: usize,
     /// The ranks that share memory with this one, itself among them.
     pub local: Vec<usize>,
+    /// As [`Card::are_crowded`], of those.
+    pub is_crowded: bool,
     /// As [`Network::nodes`]. Empty if there are no others.
     pub nodes: Vec<usize>,
     /// Set if there are others.
@@ -54,6 +56,7 @@ impl Job {
             rank,
             size,
             local: vec![rank],
+            is_crowded: false,
             nodes: Vec::new(),
             secret: None,
         })
@@ -135,6 +138,7 @@ fn join(
         vec![shm.card().try_clone()?]
     };
     job.local = cards.iter().map(|card| card.details.number as usize).collect();
+    job.is_crowded = Card::are_crowded(&cards);
     let allgather = |own: Record| {
         let mut all = vec![[0; _]; job.size];
         exchange.allgather(&own, all.as_flattened_mut()).map(|()| all)

@@ -26,12 +26,15 @@ use nodes::Nodes;
 use scratch::Pool;
 
 use crate::Error;
+use crate::bootstrap::job::Job;
 
 /// What a group keeps from one collective to the next.
 pub struct Collectives {
     job: Rc<Common>,
     /// Set if it pays to cross the network once for each node.
     nodes: Option<Nodes>,
+    /// Whether its ranks share a node and take turns on the CPUs. Each round then costs them all a turn.
+    is_crowded: bool,
     calls: Cell<u64>,
     is_next_spoilt: Cell<bool>,
     failure: OnceCell<Error>,
@@ -41,12 +44,14 @@ pub struct Collectives {
 struct Common {
     /// By rank in the world. Empty if there is one node.
     nodes: Vec<usize>,
+    is_node_crowded: bool,
     pool: Pool,
 }
 
 impl Collectives {
-    pub fn of_job(nodes: &[usize], peers: &[usize]) -> Self {
-        Self::new(Rc::new(Common { nodes: nodes.into(), pool: Pool::default() }), peers)
+    pub fn of_job(job: &Job, peers: &[usize]) -> Self {
+        let (nodes, is_node_crowded) = (job.nodes.clone(), job.is_crowded);
+        Self::new(Rc::new(Common { nodes, is_node_crowded, pool: Pool::default() }), peers)
     }
 
     pub fn for_child(&self, peers: &[usize]) -> Self {
@@ -55,7 +60,9 @@ impl Collectives {
 
     fn new(job: Rc<Common>, peers: &[usize]) -> Self {
         let nodes = Nodes::new(&job.nodes, peers);
+        let is_near = |&peer: &usize| job.nodes.get(peer) == job.nodes.get(peers[0]);
         Self {
+            is_crowded: job.is_node_crowded && peers.len() > 2 && peers.iter().all(is_near),
             job,
             nodes,
             calls: Cell::new(0),

@@ -17,6 +17,8 @@ const LARGE_BROADCAST: usize = 256 << 10;
 const LARGE_PART: usize = 2 << 10;
 /// As that for an all-to-all, where each part passes through more of them.
 const LARGE_ALLTOALL_PART: usize = 256;
+/// Up to this length of all parts together, none is worth a request.
+const SHORT: usize = 2 << 10;
 /// Up to this many ranks, passing parts on saves too few messages.
 const FEW_RANKS: usize = 8;
 
@@ -24,15 +26,35 @@ impl Team<'_> {
     /// After round k, a rank has heard from the 2^k before it, directly or not.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
+        if self.is_crowded() {
+            return self.through_first(&mut [], |_| {
+                self.others().try_for_each(|rank| self.receive(rank, &mut []))
+            });
+        }
         self.doublings().try_for_each(|distance| {
             self.step(Some((self.ahead(distance), &[])), Some((self.behind(distance), &mut [])))
         })
     }
 
+    /// Two rounds for any number of ranks: all send their `data` to rank 0, whose `collect` takes
+    /// that, and all get back what it leaves in its own.
+    #[inline(never)]
+    pub fn through_first(
+        &self,
+        data: &mut [u8],
+        collect: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        if self.rank > 0 {
+            return self.send(0, data).and_then(|()| self.receive(0, data));
+        }
+        collect(data)?;
+        self.exchange(self.others().map(|rank| (rank, &*data)), [])
+    }
+
     #[inline]
     pub fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
         let tree = Tree::new(self, root);
-        if data.len() < LARGE_BROADCAST || self.size() <= 2 {
+        if data.len() < LARGE_BROADCAST || self.size() <= 2 || self.is_crowded() {
             tree.parent.map_or(Ok(()), |parent| self.receive(parent, data))?;
             return tree.children().try_for_each(|(child, _)| self.send(child, data));
         }
@@ -58,6 +80,7 @@ impl Team<'_> {
         tree.parent.map_or(Ok(()), |parent| self.send(parent, subtree))
     }
 
+    #[inline]
     pub fn gather(&self, root: usize, part: &[u8], all: &mut [u8]) -> Result<()> {
         let parts = Parts::each(part.len());
         if self.size() <= FEW_RANKS {
@@ -76,6 +99,7 @@ impl Team<'_> {
     }
 
     /// Only the root's `all` and `parts` are used.
+    #[inline]
     pub fn gather_directly(
         &self,
         root: usize,
@@ -84,13 +108,16 @@ impl Team<'_> {
         parts: &Parts,
     ) -> Result<()> {
         if self.rank != root {
-            return self.send(root, part);
+            return self.hand_in(root, part);
         }
-        let (own, others) = parts.split(all, root, self.size());
-        copy(own, part);
-        self.exchange([], others)
+        copy(&mut all[parts.of(root)], part);
+        if all.len() <= SHORT {
+            return self.others().try_for_each(|rank| self.receive(rank, &mut all[parts.of(rank)]));
+        }
+        self.exchange([], parts.split(all, root, self.size()).1)
     }
 
+    #[inline]
     pub fn scatter(&self, root: usize, all: &[u8], part: &mut [u8]) -> Result<()> {
         let parts = Parts::each(part.len());
         if self.size() <= FEW_RANKS {
@@ -111,6 +138,7 @@ impl Team<'_> {
     }
 
     /// Only the root's `all` and `parts` are used.
+    #[inline]
     pub fn scatter_directly(
         &self,
         root: usize,
@@ -121,8 +149,11 @@ impl Team<'_> {
         if self.rank != root {
             return self.receive(root, part);
         }
-        let others = (1..self.size()).map(|distance| self.ahead(distance));
-        self.exchange(others.map(|rank| (rank, &all[parts.of(rank)])), [])?;
+        let mut sends = self.others().map(|rank| (rank, &all[parts.of(rank)]));
+        match all.len() {
+            ..=SHORT => sends.try_for_each(|(rank, part)| self.send(rank, part)),
+            _ => self.exchange(sends, []),
+        }?;
         copy(part, &all[parts.of(root)]);
         Ok(())
     }

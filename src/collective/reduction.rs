@@ -14,6 +14,8 @@ use crate::sys::copy;
 
 /// From this length on, each rank reduces only a part.
 const LARGE: usize = 16 << 10;
+/// As that where only a root wants the result, and so the parts must be gathered too.
+const LARGE_FOR_ROOT: usize = 256 << 10;
 /// What is received and combined at a time, so that it is still in the cache.
 const PIECE: usize = 128 << 10;
 
@@ -56,7 +58,7 @@ impl Team<'_> {
         reduction: Reduction,
     ) -> Result<()> {
         let tree = Tree::new(self, root);
-        if reduction.is_divided(data.len()) && self.size() > 1 {
+        if reduction.is_commutative && data.len() >= LARGE_FOR_ROOT && self.size() > 2 {
             // As in `movement`, ranks that disagree on the length must meet.
             self.strict().ascend(&tree, &mut [], &Parts::each(0))?;
             let parts = Parts::dividing(data.len(), reduction.unit, self.size());
@@ -71,22 +73,26 @@ impl Team<'_> {
             };
         }
         if let (Some(parent), 1) = (tree.parent, tree.ranks.len()) {
-            return self.send(parent, data);
+            return self.hand_in(parent, data);
         }
-        let (mut sum, mut theirs) = (self.scratch(data.len())?, self.scratch(data.len())?);
-        copy(&mut sum, data);
-        for (child, _) in tree.children().rev() {
+        let mut own = self.scratch(if self.rank == root { 0 } else { data.len() })?;
+        let sum = if self.rank == root { result } else { &mut own };
+        let mut children = tree.children().rev().map(|(child, _)| child).peekable();
+        match children.next_if(|&child| child > self.rank || reduction.is_commutative) {
+            Some(child) => self.receive(child, sum).map(|()| (reduction.combine)(data, sum))?,
+            None => copy(sum, data),
+        }
+        for child in children {
+            let mut theirs = self.scratch(data.len())?;
             self.receive(child, &mut theirs)?;
-            if child > self.rank {
-                std::mem::swap(&mut sum, &mut theirs);
+            if child < self.rank || reduction.is_commutative {
+                (reduction.combine)(&theirs, sum);
+            } else {
+                (reduction.combine)(sum, &mut theirs);
+                copy(sum, &theirs);
             }
-            (reduction.combine)(&theirs, &mut sum);
         }
-        let Some(parent) = tree.parent else {
-            copy(result, &sum);
-            return Ok(());
-        };
-        self.send(parent, &sum)
+        tree.parent.map_or(Ok(()), |parent| self.hand_in(parent, sum))
     }
 
     /// With no `data`, that is in `result`.
@@ -111,6 +117,15 @@ impl Team<'_> {
     fn allreduce_whole(&self, data: &mut [u8], reduction: Reduction) -> Result<()> {
         let players = 1 << self.size().ilog2();
         let pairs = self.size() - players;
+        if self.is_crowded() {
+            return self.through_first(data, |data| {
+                let mut work = self.scratch(data.len() * (self.doublings().count() + 1))?;
+                let (sum, spare) = work.split_at_mut(data.len());
+                self.fold(0..self.size(), pairs, data, sum, spare, reduction)?;
+                copy(data, sum);
+                Ok(())
+            });
+        }
         let is_paired = self.rank < 2 * pairs;
         if is_paired && self.rank.is_multiple_of(2) {
             return self.send(self.rank + 1, data).and_then(|()| self.receive(self.rank + 1, data));
@@ -136,6 +151,34 @@ impl Team<'_> {
             }
         }
         if is_paired { self.send(self.rank - 1, data) } else { Ok(()) }
+    }
+
+    /// At rank 0: the `sum` of these ranks' data, with the operands meeting as in recursive doubling.
+    /// The first `pairs` of its players are two ranks each.
+    fn fold(
+        &self,
+        ranks: Range<usize>,
+        pairs: usize,
+        own: &[u8],
+        sum: &mut [u8],
+        spare: &mut [u8],
+        reduction: Reduction,
+    ) -> Result<()> {
+        match (ranks.start, ranks.len()) {
+            (0, 1) => copy(sum, own),
+            (rank, 1) => self.receive(rank, sum)?,
+            (first, count) => {
+                let half = (count - pairs) / 2;
+                let low_pairs = pairs.min(half);
+                let middle = first + (half + low_pairs).max(1);
+                let (lower, spare) = spare.split_at_mut(sum.len());
+                let high_pairs = if count == 2 { 0 } else { pairs - low_pairs };
+                self.fold(first..middle, low_pairs, own, lower, spare, reduction)?;
+                self.fold(middle..ranks.end, high_pairs, own, sum, spare, reduction)?;
+                (reduction.combine)(lower, sum);
+            }
+        }
+        Ok(())
     }
 
     /// Leaves this rank's part of the result in its place in `work`, which starts as `data` if there

@@ -1,5 +1,7 @@
 //! The ranks that run an algorithm together, and the steps that it is made of.
 
+use smallvec::SmallVec;
+
 use super::call::{Call, Stamp};
 use super::scratch::Scratch;
 use crate::engine::groups::collective;
@@ -10,6 +12,8 @@ use crate::{ANY_TAG, Deadline, Error, Result, Status};
 
 /// How many sends, and how many receives, a step has under way at once.
 const WINDOW: usize = 32;
+/// From this length on, keeping a message that comes early costs more than waiting for its receive.
+const LONG_HAND_IN: usize = 64 << 10;
 
 /// A group, one node of it, or one rank from each node.
 #[derive(Clone, Copy)]
@@ -20,8 +24,8 @@ pub struct Team<'a> {
     pub rank: usize,
 }
 
-/// A request, and for a receive the length that it must get.
-type Pending = (RequestId, Option<usize>);
+/// Each request, and for a receive the length that it must get.
+type Pending = SmallVec<[(RequestId, Option<usize>); 8]>;
 
 impl<'a> Team<'a> {
     #[inline]
@@ -41,10 +45,21 @@ impl<'a> Team<'a> {
         self.ahead(self.size() - distance)
     }
 
+    /// From the next on, around the ring.
+    #[inline]
+    pub fn others(&self) -> impl Iterator<Item = usize> {
+        (1..self.size()).map(|distance| self.ahead(distance))
+    }
+
     /// 1, 2, 4 and so on, below the number of ranks.
     #[inline]
     pub fn doublings(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
         (0..self.size().next_power_of_two().ilog2()).map(|round| 1 << round)
+    }
+
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.call.group.state.collectives.is_crowded
     }
 
     #[inline]
@@ -57,53 +72,92 @@ impl<'a> Team<'a> {
         self.step(Some((to, bytes)), None)
     }
 
+    /// As [`Self::send`], to a rank that has others to hear from. Long messages wait for their receive,
+    /// or ranks that run ahead would fill that one's memory with those of later calls.
+    #[inline]
+    pub fn hand_in(&self, to: usize, bytes: &[u8]) -> Result<()> {
+        if bytes.len() < LONG_HAND_IN || self.size() <= 2 {
+            return self.send(to, bytes);
+        }
+        self.exchange_as(Mode::Synchronous, [(to, bytes)], [])
+    }
+
     #[inline]
     pub fn receive(&self, from: usize, buffer: &mut [u8]) -> Result<()> {
         self.step(None, Some((from, buffer)))
     }
 
     /// At most one send and one receive. While both are small, it makes no request.
+    #[inline(always)]
     pub fn step(
         &self,
         send: Option<(usize, &[u8])>,
-        mut receive: Option<(usize, &mut [u8])>,
+        receive: Option<(usize, &mut [u8])>,
     ) -> Result<()> {
-        let mut engine = self.call.group.endpoint.engine_even_if_forked();
-        let label = self.label();
-        let send = send.filter(|&(to, bytes)| !engine.send_eagerly(self.peers[to], label, bytes));
-        if send.is_none() {
-            let Some((from, buffer)) = &mut receive else { return Ok(()) };
-            if let Some(status) = engine.copy_soon(self.pattern(*from), buffer, Deadline::Never) {
-                return self.check(status, buffer.len());
-            }
+        let send = send.filter(|&(to, bytes)| !self.send_now(to, bytes));
+        match (send, receive) {
+            (None, None) => Ok(()),
+            (None, Some((from, buffer))) => match self.receive_by_lane(from, buffer) {
+                true => Ok(()),
+                false => self.exchange([], [(from, buffer)]),
+            },
+            (send, receive) => self.exchange(send, receive),
         }
-        drop(engine);
-        self.exchange(send, receive)
+    }
+
+    #[inline(never)]
+    fn send_now(&self, to: usize, bytes: &[u8]) -> bool {
+        let mut engine = self.call.group.endpoint.engine_even_if_forked();
+        let (peer, label) = (self.peers[to], self.label());
+        engine.links.send_by_lane(peer, label, bytes) || engine.send_eagerly(peer, label, bytes)
+    }
+
+    /// Takes only a message that has nothing wrong with it.
+    #[inline(always)]
+    fn receive_by_lane(&self, from: usize, buffer: &mut [u8]) -> bool {
+        let engine = self.call.group.endpoint.engine_even_if_forked();
+        let label = Label { context: collective(self.call.group.state.id), tag: self.stamp.0 };
+        engine.links.receive_by_lane(self.peers[from], label, buffer)
     }
 
     /// Any number of sends and receives. A rank's n-th send must be its receiver's n-th receive,
     /// unless one of the two goes one way only.
-    #[inline(never)]
+    #[inline]
     pub fn exchange<'b>(
         &self,
         sends: impl IntoIterator<Item = (usize, &'b [u8])>,
         receives: impl IntoIterator<Item = (usize, &'b mut [u8])>,
     ) -> Result<()> {
-        let mut engine = self.call.group.endpoint.engine_even_if_forked();
+        self.exchange_as(Mode::Exchange, sends, receives)
+    }
+
+    #[inline(never)]
+    fn exchange_as<'b>(
+        &self,
+        mode: Mode,
+        sends: impl IntoIterator<Item = (usize, &'b [u8])>,
+        receives: impl IntoIterator<Item = (usize, &'b mut [u8])>,
+    ) -> Result<()> {
+        let engine = || self.call.group.endpoint.engine_even_if_forked();
         let (mut sends, mut receives) =
             (sends.into_iter().peekable(), receives.into_iter().peekable());
-        let (label, mut pending) = (self.label(), Vec::new());
+        let mut pending = SmallVec::new();
         Lease::run(|lease| {
             while sends.peek().is_some() || receives.peek().is_some() {
                 for (to, bytes) in sends.by_ref().take(WINDOW) {
-                    let (peer, mode) = (self.peers[to], Mode::Exchange);
-                    if !engine.send_eagerly(peer, label, bytes) {
-                        let id = engine.start_send(peer, label, lease.read(bytes), mode, None);
+                    if !self.send_now(to, bytes) {
+                        let (peer, label, region) =
+                            (self.peers[to], self.label(), lease.read(bytes));
+                        let id = engine().start_send(peer, label, region, mode, None);
                         pending.push((id, None));
                     }
                 }
                 for (from, buffer) in receives.by_ref().take(WINDOW) {
                     let (pattern, len, never) = (self.pattern(from), buffer.len(), Deadline::Never);
+                    if pending.is_empty() && self.receive_by_lane(from, buffer) {
+                        continue;
+                    }
+                    let mut engine = engine();
                     if pending.is_empty()
                         && let Some(status) = engine.copy_soon(pattern, buffer, never)
                     {
@@ -114,6 +168,10 @@ impl<'a> Team<'a> {
                     let id = engine.start_receive(pattern, region, Target::Truncating, never, None);
                     pending.push((id, Some(len)));
                 }
+                if pending.is_empty() {
+                    continue;
+                }
+                let mut engine = engine();
                 if let Err(error) = self.complete(&mut engine, &mut pending) {
                     for (id, _) in pending {
                         engine.stop(id, Error::Cancelled);
@@ -127,7 +185,7 @@ impl<'a> Team<'a> {
     }
 
     /// Collects requests until none is left, one fails, or another rank's call has.
-    fn complete(&self, engine: &mut Engine, pending: &mut Vec<Pending>) -> Result<()> {
+    fn complete(&self, engine: &mut Engine, pending: &mut Pending) -> Result<()> {
         let Call { group, number, .. } = *self.call;
         while !pending.is_empty() {
             let (ids, mut seen) = (pending.iter().map(|pending| pending.0), None);
@@ -136,7 +194,7 @@ impl<'a> Team<'a> {
                 done.map(Ok).or_else(|| engine.notice_for(group.state.id, number).map(Err))
             });
             let (id, expected) = pending.remove(done.expect("there is no deadline")?);
-            let status = engine.collect(id).0?;
+            let status = engine.collect(id).0.map_err(|error| *error)?;
             expected.map_or(Ok(()), |expected| self.check(status, expected))?;
         }
         Ok(())

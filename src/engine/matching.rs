@@ -45,6 +45,11 @@ impl Envelope {
         self.source as usize
     }
 
+    #[inline]
+    pub fn label(self) -> Label {
+        Label { context: self.context, tag: self.tag }
+    }
+
     /// Whether this pattern takes a message that is known to come from a source it allows.
     #[inline]
     pub fn admits(self, label: Label) -> bool {

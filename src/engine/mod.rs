@@ -49,7 +49,7 @@ pub use receive::Target;
 use requests::{Request, ScopeState};
 pub use requests::{RequestId, ScopeId};
 use rustc_hash::FxHashMap;
-pub use send::{EAGER_LIMIT, Mode};
+pub use send::Mode;
 use slab::Slab;
 use slotmap::SlotMap;
 

@@ -1,19 +1,22 @@
 //! What a wait does while nothing happens: spin, then yield, then sleep.
 //!
-//! Which of these pays depends on who else wants the core, and the time that a yield takes tells.
+//! Which of these pays depends on who else wants the core, and what a yield does tells.
 
 use std::time::{Duration, Instant};
 
 /// Idle passes between two looks at the clock.
 const SPINS: u32 = 64;
+/// As that, while others want the core.
+const YIELDS: u32 = 16;
 /// How long to spin before the first yield, when the core is ours.
 const SPIN_TIME: Duration = Duration::from_micros(50);
-/// A yield that takes longer than this has run something else.
-const SWITCH: Duration = Duration::from_micros(2);
-/// One that takes longer than this has given away a time slice.
+/// While others want the core, this many yields pass between two checks that they still do.
+const YIELDS_PER_COUNT: u32 = 64;
+/// A yield that takes longer than this has given away a time slice.
 const SLICE: Duration = Duration::from_micros(700);
-/// How long to believe that before trying again, as a multiple of the time lost.
-const SLICE_MEMORY: u32 = 30;
+/// How long to believe that before trying again, as a multiple of the time lost: for the first such
+/// yield, for the second that comes soon after, and so on.
+const SLICE_MEMORY: [u32; 4] = [0, 2, 8, 30];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Company {
@@ -29,6 +32,11 @@ pub struct Pace {
     company: Company,
     /// How long a wait stays awake.
     patience: Duration,
+    /// Since the last count of switches, and what that was.
+    yields: u32,
+    switches: u64,
+    /// How many yields have lost a slice since a count last came without any.
+    lost_slices: usize,
 }
 
 /// One stretch of a wait in which nothing has happened.
@@ -49,13 +57,28 @@ pub enum Rest {
 
 impl Pace {
     pub fn new(patience: Duration) -> Self {
-        Self { company: Company::None, patience }
+        Self { company: Company::None, patience, yields: 0, switches: 0, lost_slices: 0 }
     }
 
     /// How many times a wait may spin without asking.
     #[inline]
     pub fn spins(&self) -> u32 {
         if self.company == Company::Brief || self.patience.is_zero() { 0 } else { SPINS }
+    }
+
+    /// For a wait that polls just one thing, and has done so `polls` times. False if that is enough.
+    #[inline(always)]
+    pub fn linger(&mut self, polls: u32) -> bool {
+        if polls < self.spins() {
+            crate::sys::pause(polls);
+            return true;
+        }
+        let is_yielding =
+            self.company == Company::Brief && polls < YIELDS && !self.patience.is_zero();
+        if is_yielding {
+            self.give_way(Instant::now());
+        }
+        is_yielding
     }
 
     #[inline]
@@ -84,12 +107,19 @@ impl Pace {
     fn give_way(&mut self, before: Instant) {
         std::thread::yield_now();
         let after = Instant::now();
-        self.company = match after - before {
-            lost if lost > SLICE => {
-                Company::Greedy { until: after + lost.min(SLICE * 10) * SLICE_MEMORY }
+        self.yields += 1;
+        if after - before > SLICE {
+            let memory = SLICE_MEMORY[self.lost_slices.min(SLICE_MEMORY.len() - 1)];
+            let until = after + (after - before).min(SLICE * 10) * memory;
+            (self.company, self.yields) = (Company::Greedy { until }, 0);
+            self.lost_slices += 1;
+        } else if self.company != Company::Brief || self.yields >= YIELDS_PER_COUNT {
+            if self.yields >= YIELDS_PER_COUNT {
+                (self.yields, self.lost_slices) = (0, 0);
             }
-            lost if lost > SWITCH => Company::Brief,
-            _ => Company::None,
-        };
+            let switches = crate::sys::process::forced_switches();
+            let is_crowded = switches != std::mem::replace(&mut self.switches, switches);
+            self.company = if is_crowded { Company::Brief } else { Company::None };
+        }
     }
 }

@@ -3,7 +3,8 @@
 use super::incoming::TransferKey;
 use super::progress::Look;
 use super::requests::State;
-use super::{ANY_SOURCE, EAGER_LIMIT, Engine, Envelope, RequestId, ScopeId};
+use super::send::LOCAL_EAGER_LIMIT;
+use super::{ANY_SOURCE, Engine, Envelope, RequestId, ScopeId};
 use crate::bytes::Bytes;
 use crate::sys::region::{Lease, Region};
 use crate::sys::{coarse_millis, copy};
@@ -21,7 +22,7 @@ const KEPT_IN_PLACE: usize = 128;
 /// Copies a small message out of its sender's heap: many should tie up our memory, not its blocks.
 #[cold]
 fn free_sender(payload: Payload) -> Payload {
-    let is_small = matches!(payload, Payload::Shared(_)) && payload.len() <= EAGER_LIMIT;
+    let is_small = matches!(payload, Payload::Shared(_)) && payload.len() <= LOCAL_EAGER_LIMIT;
     let copy = is_small.then(|| Bytes::copy_of(&payload).ok()).flatten();
     copy.map_or(payload, Payload::Private)
 }
@@ -113,7 +114,7 @@ impl Engine {
         Lease::run(|lease| {
             let region = buffer.map(|buffer| lease.write(buffer));
             let id = self.start_receive(pattern, region, target, deadline, None);
-            self.complete(id, deadline).0
+            self.complete(id, deadline)
         })
     }
 
@@ -131,7 +132,7 @@ impl Engine {
         found.unwrap_or_else(|| Err(self.timeout(pattern.source())))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start_receive(
         &mut self,
         pattern: Envelope,
@@ -140,15 +141,24 @@ impl Engine {
         deadline: Deadline,
         scope: Option<ScopeId>,
     ) -> RequestId {
-        let death = self.is_review_due(pattern).then(|| self.review(pattern)).flatten();
         let order = self.take_order();
-        let receive = Receive { pattern, order, target, deadline, stage: Stage::Posted };
-        let id = self.add_request(pattern.source(), region, scope, State::Receive(receive));
-        match death {
-            Some(error) => self.fail(id, error),
-            None => self.match_or_queue(id, pattern, order),
-        }
+        let id = self.add_request(pattern.source(), region, scope, || {
+            State::Receive(Receive { pattern, order, target, deadline, stage: Stage::Posted })
+        });
+        self.post(id, pattern.source(), pattern.label(), order);
         id
+    }
+
+    /// Takes the pattern in parts, which fit registers.
+    #[inline(never)]
+    fn post(&mut self, id: RequestId, source: usize, label: Label, order: u64) {
+        let pattern = Envelope::new(source, label);
+        if self.is_review_due(pattern)
+            && let Some(death) = self.review(pattern)
+        {
+            return self.fail(id, death);
+        }
+        self.match_or_queue(id, pattern, order);
     }
 
     /// An any-source receive that always finds a message must still hear of a death.
@@ -167,7 +177,7 @@ impl Engine {
             self.links.shm.check_lives();
             self.progress();
         }
-        let label = Label { context: pattern.context, tag: pattern.tag };
+        let label = pattern.label();
         let is_drained =
             |peer: &mut usize| self.unmatched.find(Envelope::new(*peer, label)).is_none();
         let dead = self.groups.audience(pattern.context).unreported.pop_front_if(is_drained)?;
@@ -196,19 +206,22 @@ impl Engine {
     fn match_or_queue(&mut self, id: RequestId, pattern: Envelope, order: u64) {
         match self.unmatched.find(pattern) {
             Some(index) => self.take_unmatched(id, index),
-            None if pattern.source() == ANY_SOURCE => self.posted.insert(pattern, order, id),
-            None => match self.end_of(pattern.source()) {
-                Some(end) => self.fail(id, end),
-                None => self.posted.insert(pattern, order, id),
-            },
+            None if pattern.source() != ANY_SOURCE && self.end_of(pattern.source()).is_some() => {
+                self.peers[pattern.source()]
+                    .end
+                    .clone()
+                    .into_iter()
+                    .for_each(|end| self.fail(id, end))
+            }
+            None => self.posted.insert(pattern, order, id),
         }
     }
 
     /// How the peer has ended, if it has. Only a connection would tell us that of a remote one.
     #[inline(always)]
-    pub(super) fn end_of(&mut self, peer: usize) -> Option<Error> {
+    pub(super) fn end_of(&mut self, peer: usize) -> Option<&Error> {
         self.links.remote(peer).into_iter().for_each(|net| net.reach(peer));
-        self.peers[peer].end.as_ref().cloned()
+        self.peers[peer].end.as_ref()
     }
 
     fn take_unmatched(&mut self, id: RequestId, index: usize) {

@@ -13,7 +13,7 @@ slotmap::new_key_type! {
 }
 
 pub type ScopeId = usize;
-pub(super) type Outcome = Result<Status, Box<Error>>;
+pub type Outcome = Result<Status, Box<Error>>;
 
 pub(super) struct Request {
     /// For a receive, its source once it has matched.
@@ -36,17 +36,20 @@ impl Buffer {
         if let Self::Lent(region) = self { Some(region) } else { None }
     }
 
-    #[inline]
-    fn ended(self) -> Option<Ended> {
-        if let Self::Returned(ended) = self { Some(ended) } else { None }
+    #[inline(always)]
+    fn take_ended(&mut self) -> Option<Ended> {
+        let Self::Returned(_) = self else { return None };
+        let Self::Returned(ended) = std::mem::replace(self, Self::None) else { unreachable!() };
+        Some(ended)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn give_back(&mut self) {
-        *self = match std::mem::replace(self, Self::None) {
-            Self::Lent(region) => Self::Returned(region.end()),
-            other => other,
-        };
+        if let Self::Lent(_) = self
+            && let Self::Lent(region) = std::mem::replace(self, Self::None)
+        {
+            *self = Self::Returned(region.end());
+        }
     }
 }
 
@@ -58,6 +61,12 @@ pub(super) enum State {
     Done(Outcome),
 }
 
+/// An assignment to what owns nothing. With no drop between, the value is made in its place.
+#[inline(always)]
+fn overwrite<T>(place: &mut T, value: T) {
+    std::mem::forget(std::mem::replace(place, value));
+}
+
 #[derive(Default)]
 pub(super) struct ScopeState {
     pending: usize,
@@ -67,30 +76,53 @@ pub(super) struct ScopeState {
 }
 
 impl Engine {
-    #[inline]
+    /// Fills the request in where it lies, since a move would stall on the fields just stored.
+    #[inline(always)]
     pub(super) fn add_request(
         &mut self,
         peer: usize,
         region: Option<Region>,
         scope: Option<ScopeId>,
-        state: State,
+        state: impl FnOnce() -> State,
     ) -> RequestId {
         if let Some(scope) = scope {
             self.scopes[scope].pending += 1;
             self.scopes[scope].handles += 1;
         }
-        self.links.shm.close_inbound_lanes();
-        self.unfinished += 1;
-        let buffer = region.map_or(Buffer::None, Buffer::Lent);
-        self.requests.insert(Request { peer, buffer, state, scope, has_handle: true })
+        let id = self.add_blank_request();
+        let request = &mut self.requests[id];
+        (request.peer, request.scope) = (peer, scope);
+        overwrite(&mut request.buffer, region.map_or(Buffer::None, Buffer::Lent));
+        overwrite(&mut request.state, state());
+        id
     }
 
-    #[inline]
+    #[inline(never)]
+    fn add_blank_request(&mut self) -> RequestId {
+        self.links.shm.close_inbound_lanes();
+        self.unfinished += 1;
+        self.requests.insert_with_key(|_| {
+            const {
+                Request {
+                    peer: 0,
+                    buffer: Buffer::None,
+                    state: State::Confirming(Status { source: 0, tag: 0, len: 0 }),
+                    scope: None,
+                    has_handle: true,
+                }
+            }
+        })
+    }
+
+    #[inline(always)]
     pub(super) fn finish(&mut self, id: RequestId, outcome: Outcome) {
         let request = &mut self.requests[id];
         request.buffer.give_back();
         self.failures += u64::from(outcome.is_err());
-        request.state = State::Done(outcome);
+        match request.state {
+            State::Receive(_) => overwrite(&mut request.state, State::Done(outcome)),
+            _ => request.state = State::Done(outcome),
+        }
         self.unfinished -= 1;
         self.completions += 1;
         if let Some(scope) = request.scope {
@@ -107,16 +139,30 @@ impl Engine {
     }
 
     /// Removes a finished request that nobody will collect, keeping its failure for whoever is next.
-    #[inline]
+    #[inline(never)]
     fn forget(&mut self, id: RequestId) {
-        if let Some(Request { state: State::Done(Err(error)), scope, peer, .. }) =
-            self.requests.remove(id)
-        {
+        let Request { scope, peer, .. } = self.requests[id];
+        if let Err(error) = self.remove_request(id).0 {
             match scope {
                 Some(scope) => self.scopes[scope].failure.get_or_insert(*error),
                 None => self.peers[peer].lost_send.get_or_insert(*error),
             };
         }
+    }
+
+    #[inline(always)]
+    fn remove_request(&mut self, id: RequestId) -> (Outcome, Option<Ended>) {
+        let Request { state: State::Done(outcome), buffer, .. } = &mut self.requests[id] else {
+            unreachable!("only finished requests are removed");
+        };
+        let outcome = match outcome {
+            Ok(status) => Ok(*status),
+            Err(_) => std::mem::replace(outcome, Ok(Status { source: 0, tag: 0, len: 0 })),
+        };
+        let ended = buffer.take_ended();
+        // It owns nothing now.
+        std::mem::forget(self.requests.remove(id));
+        (outcome, ended)
     }
 
     #[inline]
@@ -125,15 +171,10 @@ impl Engine {
     }
 
     /// Removes a finished request.
-    #[inline]
-    pub fn collect(&mut self, id: RequestId) -> (Result<Status>, Option<Ended>) {
-        let Some(Request { state: State::Done(outcome), buffer, scope, .. }) =
-            self.requests.remove(id)
-        else {
-            unreachable!("only finished requests are collected");
-        };
-        scope.inspect(|&scope| self.scopes[scope].handles -= 1);
-        (outcome.map_err(|error| *error), buffer.ended())
+    #[inline(always)]
+    pub fn collect(&mut self, id: RequestId) -> (Outcome, Option<Ended>) {
+        self.requests[id].scope.inspect(|&scope| self.scopes[scope].handles -= 1);
+        self.remove_request(id)
     }
 
     /// Waits until one of the requests is done, and returns its position.
@@ -194,18 +235,20 @@ impl Engine {
         }
     }
 
-    /// Waits for a request and collects it. At the deadline it is cancelled, with `Timeout`.
-    #[inline]
-    pub fn complete(
-        &mut self,
-        id: RequestId,
-        deadline: Deadline,
-    ) -> (Result<Status>, Option<Ended>) {
-        if !self.is_done(id) && self.wait_any(std::iter::once(id), deadline).is_none() {
+    /// Waits for a request. At the deadline it is cancelled, with `Timeout`.
+    #[inline(never)]
+    pub fn conclude_by(&mut self, id: RequestId, deadline: Deadline) {
+        if self.wait_any(std::iter::once(id), deadline).is_none() {
             let timeout = self.timeout(self.requests[id].peer);
             self.stop(id, timeout);
         }
-        self.collect(id)
+    }
+
+    /// As [`Self::conclude_by`], and collects it.
+    #[inline]
+    pub fn complete(&mut self, id: RequestId, deadline: Deadline) -> Result<Status> {
+        self.conclude_by(id, deadline);
+        self.collect(id).0.map_err(|error| *error)
     }
 
     /// Ends a request now: with `reason`, unless it turns out to be complete.
@@ -270,7 +313,7 @@ impl Engine {
         } else if self.detach(id) {
             let request = &mut self.requests[id];
             request.has_handle = false;
-            return std::mem::replace(&mut request.buffer, Buffer::None).ended();
+            return request.buffer.take_ended();
         }
         self.wait_any(std::iter::once(id), Deadline::Never);
         self.collect(id).1
@@ -367,11 +410,11 @@ impl Engine {
         if let Some(failure) = failure {
             both.into_iter().for_each(|id| self.stop(id, failure.clone()));
         }
-        let sent = self.complete(send, deadline).0;
+        let sent = self.complete(send, deadline);
         if let Err(error) = &sent {
             self.stop(receive, error.clone());
         }
-        match (sent, self.complete(receive, deadline).0) {
+        match (sent, self.complete(receive, deadline)) {
             (Ok(_), received) => received.map_err(Error::after_sending),
             (Err(send), Ok(received)) => Err(Error::OnlyReceived { received, send: send.into() }),
             (Err(error), Err(_)) => Err(error),
@@ -386,7 +429,7 @@ impl Engine {
             return Some(Error::ClosedHere);
         }
         if source != ANY_SOURCE {
-            let trouble = self.end_of(source).or(self.peers[source].stall.clone());
+            let trouble = self.end_of(source).cloned().or(self.peers[source].stall.clone());
             return trouble.or(only_ourselves.filter(|_| Some(source) == self.rank));
         }
         let audience = self.groups.audience(pattern.context);

@@ -14,11 +14,15 @@ use crate::transport::{Fault, Frame, Label, Way};
 use crate::{Deadline, Error, Result, Status};
 
 /// Messages up to this size are sent whole.
-pub const EAGER_LIMIT: usize = 8 << 10;
+const EAGER_LIMIT: usize = 8 << 10;
+/// As that within a node, where a stream of one chunk would only add an offer.
+pub(super) const LOCAL_EAGER_LIMIT: usize = 16 << 10;
 /// Messages up to this size are streamed without asking, which saves a round trip.
 const STREAM_LIMIT: usize = 256 << 10;
 /// Below this, a system call costs more than a second copy.
 const SMALLEST_KERNEL_COPY: usize = 32 << 10;
+/// A stream up to this size fits a pair's credit, and so is out when the call that starts it returns.
+const LARGEST_PROMPT_STREAM: usize = 192 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -78,10 +82,15 @@ impl Engine {
     /// Sends a small message to a local peer if there is room now. Errors are left for a slower path.
     #[inline(always)]
     pub fn send_eagerly(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
-        bytes.len() <= EAGER_LIMIT
+        bytes.len() <= LOCAL_EAGER_LIMIT
             && self.links.is_local(peer)
             && matches!(self.has_room(peer, bytes.len()), Ok(true))
             && self.links.send_copy(peer, label, bytes).is_ok()
+    }
+
+    #[inline(always)]
+    fn goes_whole(&self, peer: usize, len: usize) -> bool {
+        len <= if self.links.is_local(peer) { LOCAL_EAGER_LIMIT } else { EAGER_LIMIT }
     }
 
     /// Whether a whole message can go now without overtaking another.
@@ -175,12 +184,13 @@ impl Engine {
         deadline: Deadline,
     ) -> Result<()> {
         // Nobody could receive a message to ourselves while we wait.
-        if mode == Mode::Blocking && (bytes.len() <= EAGER_LIMIT || Some(peer) == self.rank) {
+        if mode == Mode::Blocking && (self.goes_whole(peer, bytes.len()) || Some(peer) == self.rank)
+        {
             return self.send_whole(peer, label, bytes, deadline);
         }
         Lease::run(|lease| {
             let id = self.start_send(peer, label, lease.read(bytes), mode, None);
-            self.complete(id, deadline).0.map(drop)
+            self.complete(id, deadline).map(drop)
         })
     }
 
@@ -193,17 +203,10 @@ impl Engine {
         scope: Option<ScopeId>,
     ) -> RequestId {
         let (len, stage) = (region.len(), Stage::Queued);
-        let send = Send {
-            label,
-            len,
-            mode,
-            stage,
-            is_matched: false,
-            direct: None,
-            write: None,
-            copy: None,
-        };
-        let id = self.add_request(peer, Some(region), scope, State::Send(send));
+        let id = self.add_request(peer, Some(region), scope, || {
+            let (is_matched, direct, write, copy) = Default::default();
+            State::Send(Send { label, len, mode, stage, is_matched, direct, write, copy })
+        });
         self.enqueue(peer, Queued::Send(id));
         id
     }
@@ -282,7 +285,7 @@ impl Engine {
             return Ok(true);
         };
         let Send { label, len, mode, .. } = *send;
-        let is_whole = len <= EAGER_LIMIT && mode != Mode::Synchronous;
+        let is_whole = self.goes_whole(peer, len) && mode != Mode::Synchronous;
         if !self.links.has_room(peer, if is_whole { len } else { 0 })? {
             return Ok(false);
         }
@@ -296,7 +299,8 @@ impl Engine {
         let State::Send(send) = &mut request.state else { unreachable!("checked above") };
         let prefers_kernel = match self.config.large_copy {
             // Two overlapped copies are faster, but only while the sender stays to make its one.
-            LargeCopy::Auto => mode == Mode::Nonblocking && len >= SMALLEST_KERNEL_COPY,
+            LargeCopy::Auto if mode != Mode::Nonblocking || len < SMALLEST_KERNEL_COPY => false,
+            LargeCopy::Auto => len > LARGEST_PROMPT_STREAM || self.links.shm.is_congested(),
             choice => choice == LargeCopy::Kernel,
         };
         let source = request.buffer.region().map(|region| &*region).filter(|_| len > EAGER_LIMIT);

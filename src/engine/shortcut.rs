@@ -3,7 +3,6 @@
 //! Each shortcut either gives the result that the long way would, or changes nothing.
 
 use super::{ANY_SOURCE, Engine, Envelope};
-use crate::sys::pause;
 use crate::transport::{Front, Payload, Whole};
 use crate::{Deadline, Status};
 
@@ -44,9 +43,9 @@ impl Engine {
         (0, Front::Empty)
     }
 
-    /// The message that a new receive would get, if it is whole and comes within `polls` more looks.
+    /// The message that a new receive would get, if it is whole and is there, or if `may_wait` comes soon.
     #[inline(always)]
-    fn find_in_rings(&mut self, pattern: Envelope, polls: u32) -> Option<(usize, Whole)> {
+    fn find_in_rings(&mut self, pattern: Envelope, may_wait: bool) -> Option<(usize, Whole)> {
         if !self.is_quiet() || self.is_review_due(pattern) || self.unmatched.find(pattern).is_some()
         {
             return None;
@@ -57,9 +56,11 @@ impl Engine {
                 (peer, Front::Message(message)) if pattern.admits(message.label) => {
                     return Some((peer, message));
                 }
+                (_, Front::Empty) if !may_wait => return None,
                 // Asking a socket is pause enough, and its answer takes many more looks.
-                (peer, Front::Empty) if self.links.is_on_socket(peer) && poll < polls * 8 => {}
-                (_, Front::Empty) if poll < polls => pause(poll),
+                (peer, Front::Empty)
+                    if self.links.is_on_socket(peer) && poll < self.pace.spins() * 8 => {}
+                (_, Front::Empty) if self.pace.linger(poll) => {}
                 _ => return None,
             }
             poll += 1;
@@ -68,18 +69,24 @@ impl Engine {
 
     #[inline(always)]
     fn await_in_rings(&mut self, pattern: Envelope, deadline: Deadline) -> Option<(usize, Whole)> {
-        let polls = if matches!(deadline, Deadline::Now) { 0 } else { self.pace.spins() };
-        self.find_in_rings(pattern, polls)
+        self.find_in_rings(pattern, !matches!(deadline, Deadline::Now))
     }
 
     #[inline(always)]
     fn copy_found(&mut self, (peer, message): (usize, Whole), buffer: &mut [u8]) -> Option<Status> {
         self.links.copy_front(peer, message, buffer.get_mut(..message.len)?)?;
-        // A pass or a new request closes the lane again, and only those can end the quiet.
-        if message.len == buffer.len() && self.is_quiet() && self.peers[peer].unmatched == 0 {
-            self.links.open_inbound_lane(peer, self.pace.spins());
+        if message.len == buffer.len() {
+            self.open_lane_if_quiet(peer);
         }
         Some(Status { source: peer, tag: message.label.tag, len: message.len })
+    }
+
+    /// A pass or a new request closes the lane again, and only those can end the quiet.
+    #[inline(always)]
+    fn open_lane_if_quiet(&mut self, peer: usize) {
+        if self.is_quiet() && self.peers[peer].unmatched == 0 {
+            self.links.open_inbound_lane(peer, self.pace.spins());
+        }
     }
 
     /// For a blocking receive.
@@ -107,13 +114,27 @@ impl Engine {
             return None;
         }
         let status = Status { source: peer, tag: message.label.tag, len: message.len };
-        Some((status, self.links.view_front(peer, message).ok()?))
+        let payload = self.links.view_front(peer, message).ok()?;
+        if !matches!(payload, Payload::Shared(_)) {
+            self.open_lane_if_quiet(peer);
+        }
+        Some((status, payload))
     }
 
     /// For a nonblocking receive whose message is already there.
-    #[inline]
+    #[inline(always)]
     pub fn copy_now(&mut self, pattern: Envelope, buffer: &mut [u8]) -> Option<Status> {
-        let found = self.find_in_rings(pattern, 0)?;
+        // Earlier receives of a stream would otherwise send all later ones the long way too.
+        let peer = pattern.source();
+        while !self.posted.is_empty() {
+            if peer == ANY_SOURCE || !self.links.is_local(peer) || self.peers[peer].parked.is_some()
+            {
+                return None;
+            }
+            let Front::Message(message) = self.links.front(peer, false) else { return None };
+            self.copy_to_posted(peer, message)?;
+        }
+        let found = self.find_in_rings(pattern, false)?;
         self.copy_found(found, buffer)
     }
 

@@ -66,6 +66,21 @@ fn is_amd_before_zen_5() -> bool {
     false
 }
 
+/// Runs a loop with wider vectors than the build may assume, where the processor has them.
+#[inline(always)]
+pub fn vectorized(body: impl FnOnce()) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(body: impl FnOnce()) {
+            body()
+        }
+        // SAFETY: the processor has the feature.
+        return unsafe { with_avx2(body) };
+    }
+    body()
+}
+
 /// Waits between two polls, of which `polls` have failed.
 ///
 /// A reply that has not come at once is from a distant core. Each poll then contends with the write

@@ -56,7 +56,7 @@ fn cookie_page() -> Result<&'static AtomicU64> {
 }
 
 /// How to find a process for a copy by the kernel, and to be sure that it is the right one.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Identity {
     /// In the process's own namespace, where alone it means anything.
@@ -120,6 +120,16 @@ pub fn inherited_descriptor(number: RawFd) -> std::io::Result<OwnedFd> {
     }
     // SAFETY: the call above has just shown that the descriptor is open.
     unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned()
+}
+
+/// How often this thread has left its core to another without sleeping.
+pub fn forced_switches() -> u64 {
+    // SAFETY: zeroes are a valid `rusage`, and the call writes only to that.
+    unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_nivcsw as u64
+    }
 }
 
 /// The process and user at the other end of a Unix socket.

@@ -15,25 +15,23 @@ use std::ptr::NonNull;
 pub struct Region {
     bytes: NonNull<[u8]>,
     writable: bool,
-    serial: u64,
     lease: Option<NonNull<Cell<usize>>>,
 }
 
-/// Proof that a region no longer exists.
-pub struct Ended(u64, PhantomData<*const ()>);
+/// Proof that a region no longer exists. It has that one's address, by which a mix-up would show.
+pub struct Ended(usize, PhantomData<*const ()>);
 
 impl Region {
     #[inline]
     fn new(bytes: NonNull<[u8]>, writable: bool, lease: Option<&Cell<usize>>) -> Self {
-        thread_local!(static SERIAL: Cell<u64> = const { Cell::new(0) });
-        let serial = SERIAL.replace(SERIAL.get() + 1);
         lease.inspect(|regions| regions.set(regions.get() + 1));
-        Self { bytes, writable, serial, lease: lease.map(NonNull::from) }
+        Self { bytes, writable, lease: lease.map(NonNull::from) }
     }
 
     /// # Safety
     /// Until the region ends, `bytes` must stay valid and unchanged by others, and if `writable`,
     /// unread by them too.
+    #[inline]
     pub unsafe fn from_raw(bytes: NonNull<[u8]>, writable: bool) -> (Self, Held<()>) {
         Self::new(bytes, writable, None).held_by(MaybeUninit::new(()))
     }
@@ -56,7 +54,7 @@ impl Region {
 
     #[inline]
     fn held_by<B>(self, owner: MaybeUninit<B>) -> (Self, Held<B>) {
-        let held = Held { owner, serial: self.serial, this_thread: PhantomData };
+        let held = Held { owner, address: self.address(), this_thread: PhantomData };
         (self, held)
     }
 
@@ -65,6 +63,7 @@ impl Region {
         self.bytes.len()
     }
 
+    #[inline]
     pub fn address(&self) -> usize {
         self.bytes.as_ptr().expose_provenance()
     }
@@ -92,7 +91,7 @@ impl Region {
 
     #[inline]
     pub fn end(self) -> Ended {
-        Ended(self.serial, PhantomData)
+        Ended(self.address(), PhantomData)
     }
 }
 
@@ -110,14 +109,14 @@ impl Drop for Region {
 pub struct Held<B> {
     // `MaybeUninit` keeps moves from asserting that a box or a `&mut` is the only way to the bytes.
     owner: MaybeUninit<B>,
-    serial: u64,
+    address: usize,
     this_thread: PhantomData<*const ()>,
 }
 
 impl<B> Held<B> {
     #[inline]
     pub fn release(self, ended: Ended) -> B {
-        assert_eq!(self.serial, ended.0, "the proof is for another region");
+        assert!(self.address == ended.0, "the proof is for another region");
         // SAFETY: initialised when `self` was made, and nothing else refers to its bytes now.
         unsafe { self.owner.assume_init() }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::net::Net;
 use super::pins::SMALLEST_PINNED;
-use super::shm::{Block, Card, DirectCopy, Lane, Shm, Step};
+use super::shm::{Block, Card, DirectCopy, Lane, Sent, Shm, Step};
 use super::verbs::{Progress, Window, Write};
 use super::{Counters, Fault, Frame, Front, Label, Payload, Place, TransferId, Transport, Whole};
 use crate::Result;
@@ -162,7 +162,7 @@ impl Links {
     /// For the handles of `peer`, which may be any number.
     #[inline]
     pub fn lane(&self, peer: usize) -> Rc<Lane> {
-        self.shm.lane(self.routes.get(peer).and_then(|route| route.local))
+        self.shm.lane(self.routes.get(peer).and_then(|route| route.local)).clone()
     }
 
     #[inline(always)]
@@ -170,6 +170,21 @@ impl Links {
         if let Some(link) = self.routes[peer].local {
             act(&mut self.shm, link)
         }
+    }
+
+    /// As a handle would, for a caller that has the engine instead.
+    #[inline(always)]
+    pub fn send_by_lane(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
+        let sent = self.shm.lane(self.routes[peer].local).send(label, bytes, true);
+        if sent == Sent::Unannounced {
+            self.notify(peer);
+        }
+        sent != Sent::No
+    }
+
+    #[inline(always)]
+    pub fn receive_by_lane(&self, peer: usize, label: Label, buffer: &mut [u8]) -> bool {
+        self.shm.lane(self.routes[peer].local).await_message(label, buffer)
     }
 
     /// Tells a local peer of a frame that went by its lane.

@@ -151,10 +151,7 @@ fn host_names_have_no_say_in_who_shares_memory() {
 #[test]
 fn ranks_on_one_core_hand_it_to_each_other() {
     job(4).set("SPIN", "1 min").run_before_init(|rank| {
-        let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-        let mut only = rustix::thread::CpuSet::new();
-        only.set((0..).find(|&core| allowed.is_set(core)).unwrap());
-        rustix::thread::sched_setaffinity(None, &only).unwrap();
+        os::keep_to_one_core();
         let world = nearwire::init()?;
         let (right, left) = (world.channel((rank + 1) % 4)?, world.channel((rank + 3) % 4)?);
         for hop in (rank as u32..4000).step_by(4) {

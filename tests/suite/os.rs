@@ -25,6 +25,14 @@ pub fn die_after(time: Duration) {
     });
 }
 
+/// The same one in every rank.
+pub fn keep_to_one_core() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let mut only = rustix::thread::CpuSet::new();
+    only.set((0..).find(|&core| allowed.is_set(core)).unwrap());
+    rustix::thread::sched_setaffinity(None, &only).unwrap();
+}
+
 pub fn stop_for(seconds: f64) {
     let pid = std::process::id();
     let script = format!(

@@ -94,7 +94,7 @@ fn bad_arguments_and_settings_name_their_cause() {
         (&["check", "--largest", "100000 GiB"], "NEARWIRE_HEAP_LIMIT"),
         (&["bench", "--seconds", "-1"], "0.01 to 86400"),
         (&["bench", "--sizes", "2g"], "1 GiB"),
-        (&["run", "-n", "3", NEARWIRE, "bench"], "2 ranks"),
+        (&["bench", "--sizes", "0", "--plot", "empty.svg"], "a size above 0"),
     ] {
         fails(&mut nearwire(arguments), &[cause]);
     }

@@ -17,7 +17,10 @@ pub trait Pooled: Sized + 'static {
     /// Finds the memory first, so that the value can be made where it will stay.
     #[inline(always)]
     fn boxed(make: impl FnOnce() -> Result<Self>) -> Result<Box<Self>> {
-        let spare = Self::SPARE.try_with(|spare| spare.borrow_mut().pop());
+        let spare = Self::SPARE.try_with(
+            #[inline(always)]
+            |spare| spare.borrow_mut().pop(),
+        );
         let memory = spare.ok().flatten().unwrap_or_else(Box::new_uninit);
         Ok(Box::write(memory, make()?))
     }

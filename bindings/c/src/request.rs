@@ -1,11 +1,13 @@
 //! Nonblocking sends and receives.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ptr;
 
 use nearwire::{Failed, Request, Result, Status, raw};
+use nearwire_bindings_common::Immediate;
 
-use crate::arguments::{self, array, bytes, create, deadline, given, invalid, nw_status};
+use crate::arguments::{self, array, bytes, deadline, given, invalid, nw_status};
 use crate::channel::{nw_channel, receiver, sender};
 use crate::error::guard;
 use crate::pool::{Pooled, pooled};
@@ -14,27 +16,82 @@ use crate::pool::{Pooled, pooled};
 pub struct nw_request(Request<()>);
 pooled!(nw_request);
 
-type Ending = fn(Request<()>) -> Result<(Status, ()), Failed<()>>;
+/// Null, an [`Immediate`], or a box.
+#[repr(transparent)]
+struct Handle(*mut nw_request);
 
-#[inline(always)]
-fn end(
-    request: &mut Option<Box<nw_request>>,
-    how: Ending,
-    status: Option<&mut MaybeUninit<nw_status>>,
-) -> Result<()> {
-    if let Some(request) = request.take() {
-        nw_status::store(status, how(request.unboxed().0)?.0);
+impl Handle {
+    /// # Safety
+    /// The pointer must be null or a live handle.
+    #[inline(always)]
+    unsafe fn at(request: Option<&mut *mut nw_request>) -> Result<&mut Self> {
+        // SAFETY: `Self` is transparent, and the caller's promise is its invariant.
+        given("request", request).map(|pointer| unsafe { &mut *ptr::from_mut(pointer).cast() })
     }
-    Ok(())
+
+    /// Stores a new one, or null if there is none.
+    #[inline(always)]
+    fn start(
+        place: Option<&mut MaybeUninit<*mut nw_request>>,
+        start: impl FnOnce() -> Result<Request<()>>,
+    ) -> Result<()> {
+        let place = given("request", place)?.write(ptr::null_mut());
+        let request = ManuallyDrop::new(start()?);
+        *place = match raw::immediate_status(&request).and_then(Immediate::pack) {
+            Some(handle) => ptr::without_provenance_mut(handle),
+            None => Box::into_raw(nw_request::boxed(|| {
+                Ok(nw_request(ManuallyDrop::into_inner(request)))
+            })?),
+        };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_immediate(&self) -> bool {
+        Immediate::unpack(self.0.addr()).is_some()
+    }
+
+    #[inline(always)]
+    fn request(&self) -> Option<&Request<()>> {
+        // SAFETY: a handle that is not immediate is null or a box.
+        (!self.is_immediate()).then(|| unsafe { self.0.as_ref() })?.map(|request| &request.0)
+    }
+
+    #[inline(always)]
+    fn end(
+        &mut self,
+        how: impl FnOnce(Request<()>) -> Result<(Status, ()), Failed<()>>,
+        status: Option<&mut MaybeUninit<nw_status>>,
+    ) -> Result<()> {
+        let handle = std::mem::replace(&mut self.0, ptr::null_mut());
+        if let Some(Immediate { source, tag, len }) = Immediate::unpack(handle.addr()) {
+            let found = nw_status { source: source as c_int, tag: tag as c_int, len };
+            status.map(|status| status.write(found));
+        } else if !handle.is_null() {
+            // SAFETY: it is a box, which nothing else refers to now.
+            nw_status::store(status, how(unsafe { Box::from_raw(handle) }.unboxed().0)?.0);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn wait(&mut self, status: Option<&mut MaybeUninit<nw_status>>) -> Result<()> {
+        self.end(
+            #[inline(always)]
+            |request| request.wait(),
+            status,
+        )
+    }
 }
 
-fn live(requests: &[Option<Box<nw_request>>]) -> impl Iterator<Item = &Request<()>> + Clone {
-    requests.iter().flatten().map(|request| &request.0)
+fn live(requests: &[Handle]) -> impl Iterator<Item = &Request<()>> + Clone {
+    requests.iter().filter_map(Handle::request)
 }
 
 /// Where the n-th of the [`live`] ones is.
-fn position_of(requests: &[Option<Box<nw_request>>], n: usize) -> usize {
-    let mut positions = (0..requests.len()).filter(|&position| requests[position].is_some());
+fn position_of(requests: &[Handle], n: usize) -> usize {
+    let mut positions =
+        (0..requests.len()).filter(|&position| requests[position].request().is_some());
     positions.nth(n).expect("it is one of those given")
 }
 
@@ -45,13 +102,13 @@ pub unsafe extern "C" fn nw_isend(
     tag: c_int,
     data: *const c_void,
     len: usize,
-    request: Option<&mut MaybeUninit<Option<Box<nw_request>>>>,
+    request: Option<&mut MaybeUninit<*mut nw_request>>,
 ) -> c_int {
     // SAFETY: the caller's promise.
     let start = || unsafe {
         raw::isend(sender(channel)?, arguments::tag(tag)?, bytes("data", data, len)?, false)
     };
-    guard(|| create("request", request, || nw_request::boxed(|| start().map(nw_request))))
+    guard(|| Handle::start(request, start))
 }
 
 /// Starts to receive. `buffer` must be left alone until the request has ended.
@@ -61,42 +118,43 @@ pub unsafe extern "C" fn nw_irecv(
     tag: c_int,
     buffer: *mut c_void,
     capacity: usize,
-    request: Option<&mut MaybeUninit<Option<Box<nw_request>>>>,
+    request: Option<&mut MaybeUninit<*mut nw_request>>,
 ) -> c_int {
     let start = || {
         let buffer = bytes("buffer", buffer, capacity)?;
         // SAFETY: the caller's promise.
         unsafe { raw::irecv(receiver(channel)?, arguments::tag(tag)?, buffer, false) }
     };
-    guard(|| create("request", request, || nw_request::boxed(|| start().map(nw_request))))
+    guard(|| Handle::start(request, start))
 }
 
 /// Waits for the request, and ends it.
 #[unsafe(no_mangle)]
-pub extern "C" fn nw_wait(
-    request: Option<&mut Option<Box<nw_request>>>,
+pub unsafe extern "C" fn nw_wait(
+    request: Option<&mut *mut nw_request>,
     status: Option<&mut MaybeUninit<nw_status>>,
 ) -> c_int {
-    guard(|| end(given("request", request)?, Request::wait, status))
+    // SAFETY: the caller's promise.
+    guard(|| unsafe { Handle::at(request) }?.wait(status))
 }
 
 /// Waits for the requests, and ends them all. As soon as one fails, it ends only that one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_wait_all(
-    requests: *mut Option<Box<nw_request>>,
+    requests: *mut *mut nw_request,
     count: usize,
     statuses: *mut MaybeUninit<nw_status>,
 ) -> c_int {
     guard(|| {
         // SAFETY: the caller's promise.
-        let requests = unsafe { array("requests", requests, count)?.as_mut() };
+        let requests = unsafe { array("requests", requests.cast::<Handle>(), count)?.as_mut() };
         if let Some(failed) = nearwire::wait_all(live(requests))? {
-            return end(&mut requests[position_of(requests, failed)], Request::wait, None);
+            return requests[position_of(requests, failed)].wait(None);
         }
         requests.iter_mut().enumerate().try_for_each(|(position, request)| {
             // SAFETY: the caller's promise: there is no status, or one for each request.
             let status = (!statuses.is_null()).then(|| unsafe { &mut *statuses.add(position) });
-            end(request, Request::wait, status)
+            request.wait(status)
         })
     })
 }
@@ -105,7 +163,7 @@ pub unsafe extern "C" fn nw_wait_all(
 /// If none has when the time runs out, they all go on, and the position is `count`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_wait_any(
-    requests: *mut Option<Box<nw_request>>,
+    requests: *mut *mut nw_request,
     count: usize,
     timeout: f64,
     position: Option<&mut MaybeUninit<usize>>,
@@ -114,28 +172,32 @@ pub unsafe extern "C" fn nw_wait_any(
     guard(|| {
         let position = given("position", position)?.write(count);
         // SAFETY: the caller's promise.
-        let requests = unsafe { array("requests", requests, count)?.as_mut() };
-        if requests.iter().all(Option::is_none) {
+        let requests = unsafe { array("requests", requests.cast::<Handle>(), count)?.as_mut() };
+        if requests.iter().all(|request| request.0.is_null()) {
             return Err(invalid("requests", "has none that is under way"));
         }
-        *position =
-            position_of(requests, nearwire::wait_any_deadline(live(requests), deadline(timeout)?)?);
-        end(&mut requests[*position], Request::wait, status)
+        let deadline = deadline(timeout)?;
+        *position = match requests.iter().position(Handle::is_immediate) {
+            Some(position) => position,
+            None => position_of(requests, nearwire::wait_any_deadline(live(requests), deadline)?),
+        };
+        requests[*position].wait(status)
     })
 }
 
 /// Makes progress. If the request has succeeded or failed, ends it and sets `is_done` to 1, else to 0.
 #[unsafe(no_mangle)]
-pub extern "C" fn nw_test(
-    request: Option<&mut Option<Box<nw_request>>>,
+pub unsafe extern "C" fn nw_test(
+    request: Option<&mut *mut nw_request>,
     is_done: Option<&mut MaybeUninit<c_int>>,
     status: Option<&mut MaybeUninit<nw_status>>,
 ) -> c_int {
     guard(|| {
-        let (request, is_done) = (given("request", request)?, given("is_done", is_done)?);
-        match is_done.write(request.as_ref().is_none_or(|request| request.0.test()).into()) {
+        // SAFETY: the caller's promise.
+        let (request, is_done) = (unsafe { Handle::at(request) }?, given("is_done", is_done)?);
+        match is_done.write(request.request().is_none_or(Request::test).into()) {
             0 => Ok(()),
-            _ => end(request, Request::wait, status),
+            _ => request.wait(status),
         }
     })
 }
@@ -143,9 +205,10 @@ pub extern "C" fn nw_test(
 /// Ends the request now. Unless it is complete, that gives NW_ERR_CANCELLED: a send is withdrawn, and
 /// a receive leaves its message for the next.
 #[unsafe(no_mangle)]
-pub extern "C" fn nw_cancel(
-    request: Option<&mut Option<Box<nw_request>>>,
+pub unsafe extern "C" fn nw_cancel(
+    request: Option<&mut *mut nw_request>,
     status: Option<&mut MaybeUninit<nw_status>>,
 ) -> c_int {
-    guard(|| end(given("request", request)?, Request::cancel, status))
+    // SAFETY: the caller's promise.
+    guard(|| unsafe { Handle::at(request) }?.end(Request::cancel, status))
 }

@@ -1,6 +1,9 @@
 //! What the bindings share: chiefly the built-in operators, with their type chosen at run time.
 
-use bytemuck::Pod;
+mod immediate;
+
+use bytemuck::{Pod, try_cast_slice, try_cast_slice_mut};
+pub use immediate::Immediate;
 use nearwire::{
     And, BitAnd, BitOr, BitXor, Max, MaxLoc, Min, MinLoc, Operator, Or, Product, Sum, Xor,
 };
@@ -54,6 +57,9 @@ impl Kernel {
     /// The operator `O`, on items of type `T`.
     pub fn of<T: Pod, O: Operator<T> + Default>() -> Self {
         let combine = |lower: &[u8], higher: &mut [u8]| {
+            if let (Ok(lower), Ok(higher)) = (try_cast_slice(lower), try_cast_slice_mut(higher)) {
+                return O::default().combine(lower, higher);
+            }
             let pairs =
                 higher.chunks_exact_mut(size_of::<T>()).zip(lower.chunks_exact(size_of::<T>()));
             for (higher, lower) in pairs {

@@ -4,14 +4,14 @@
 
 use std::borrow::Cow;
 use std::ffi::c_int;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::ptr::NonNull;
 use std::rc::Rc;
 
 use nearwire_bindings_common::overlap;
 
 use crate::abi::*;
-use crate::datatype::Layout;
+use crate::datatype::{Layout, Strip};
 use crate::error::{Failure, Result, ensure};
 use crate::library::library;
 use crate::pointers::{self, Source};
@@ -84,17 +84,6 @@ impl Data {
     /// `buffer` must hold these items for as long as the result is used.
     #[inline(always)]
     pub unsafe fn new(buffer: Source, count: c_int, datatype: MPI_Datatype) -> Result<Self> {
-        if let Some(plain) = library()?.datatypes.predefined(datatype)
-            && plain.layout.extent == plain.layout.size as isize
-            && count >= 0
-            && buffer.addr() >= FIRST_PAGE
-            && let Some(start) = NonNull::new(buffer.cast_mut().cast())
-        {
-            return Ok(Self::Contiguous(NonNull::slice_from_raw_parts(
-                start,
-                count as usize * plain.layout.size,
-            )));
-        }
         // SAFETY: the caller's promise.
         unsafe { Self::of_parts(buffer, count, datatype, 0..1) }
     }
@@ -103,11 +92,35 @@ impl Data {
     ///
     /// # Safety
     /// As for [`Self::new`], for these parts.
+    #[inline(always)]
     pub unsafe fn of_parts(
         buffer: Source,
         count: c_int,
         datatype: MPI_Datatype,
-        parts: std::ops::Range<usize>,
+        parts: Range<usize>,
+    ) -> Result<Self> {
+        if let Some(plain) = library()?.datatypes.predefined(datatype)
+            && plain.layout.extent == plain.layout.size as isize
+            && count >= 0
+            && buffer.addr() >= FIRST_PAGE
+            && let part = count as usize * plain.layout.size
+            && let Some(start) =
+                NonNull::new(buffer.cast_mut().cast::<u8>().wrapping_add(part * parts.start))
+        {
+            return Ok(Self::Contiguous(NonNull::slice_from_raw_parts(start, part * parts.len())));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Self::of_any_parts(buffer, count, datatype, parts) }
+    }
+
+    /// # Safety
+    /// As for [`Self::of_parts`].
+    #[inline(never)]
+    unsafe fn of_any_parts(
+        buffer: Source,
+        count: c_int,
+        datatype: MPI_Datatype,
+        parts: Range<usize>,
     ) -> Result<Self> {
         // The standard asks for a datatype even here, but MPICH does not, and programs leave it out.
         if count == 0 && datatype == MPI_DATATYPE_NULL {
@@ -159,9 +172,14 @@ impl Data {
         }
     }
 
+    #[inline(always)]
+    pub fn is_scattered(&self) -> bool {
+        matches!(self, Self::Scattered(_))
+    }
+
     /// Visits each stretch, with its offset among the packed bytes, up to `len` in all.
     #[inline(always)]
-    fn walk(&self, len: usize, mut visit: impl FnMut(*mut u8, usize, usize)) {
+    fn walk(&self, len: usize, visit: impl Fn(*mut u8, usize, usize) + Copy) {
         let scattered = match self {
             Self::Contiguous(bytes) => {
                 return visit(bytes.as_ptr().cast(), 0, len.min(bytes.len()));
@@ -169,16 +187,30 @@ impl Data {
             Self::Scattered(scattered) => scattered,
         };
         let mut offset = 0;
-        let mut visit_run = |start, run: usize| {
+        let mut visit_run = |Strip { first, count, stride, len: run }| {
+            let whole = if count * run <= len - offset { count } else { (len - offset) / run };
+            let (base, visit) = (offset, visit);
+            let start = |index: usize| first.wrapping_offset((index as isize).wrapping_mul(stride));
             // A length that the compiler can see makes a column of numbers a move each, not a call.
-            match run.min(len - offset) {
-                0 => return ControlFlow::Break(()),
-                4 => visit(start, offset, 4),
-                8 => visit(start, offset, 8),
-                taken => visit(start, offset, taken),
+            macro_rules! visit_all {
+                ($run:expr) => {
+                    for index in 0..whole {
+                        visit(start(index), base + index * $run, $run);
+                    }
+                };
             }
-            offset = len.min(offset + run);
-            ControlFlow::Continue(())
+            match run {
+                4 => visit_all!(4),
+                8 => visit_all!(8),
+                16 => visit_all!(16),
+                _ => visit_all!(run),
+            }
+            offset += whole * run;
+            if whole == count {
+                return ControlFlow::Continue(());
+            }
+            visit(start(whole), offset, len - offset);
+            ControlFlow::Break(())
         };
         let _ = scattered
             .rows
@@ -190,7 +222,7 @@ impl Data {
     pub fn pack(&self, packed: &mut [u8]) {
         let target = packed.as_mut_ptr();
         // SAFETY: the stretch is the program's, and `walk` keeps within `packed`.
-        self.walk(packed.len(), |start, offset, len| unsafe {
+        self.walk(packed.len(), move |start, offset, len| unsafe {
             target.add(offset).copy_from(start, len)
         });
     }
@@ -199,7 +231,7 @@ impl Data {
     pub fn unpack(&self, packed: &[u8]) {
         let source = packed.as_ptr();
         // SAFETY: the stretch is the program's, and `walk` keeps within `packed`.
-        self.walk(packed.len(), |start, offset, len| unsafe {
+        self.walk(packed.len(), move |start, offset, len| unsafe {
             source.add(offset).copy_to(start, len)
         });
     }

@@ -80,6 +80,7 @@ impl<H: Handle, T> Table<H, T> {
     }
 
     /// For an object that knows its own handle.
+    #[inline(always)]
     pub fn insert_with(&self, make: impl FnOnce(H) -> T) -> H {
         Self::handle(self.0.borrow_mut().insert_with_key(|key| make(Self::handle(key))))
     }

@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use std::ptr::NonNull;
 use std::rc::Rc;
 
-use nearwire::{ANY_TAG, Error, Failed, Receiver, Status, Tag, raw};
+use nearwire::{ANY_TAG, Channel, Error, Failed, Receiver, Status, Tag, Transport, raw};
+use nearwire_bindings_common::Immediate;
 
 use crate::abi::*;
 use crate::comm::Comm;
@@ -35,6 +36,13 @@ impl MPI_Status {
         Self::new(status.source as c_int, status.tag as c_int, status.len)
     }
 
+    /// That of a request which was complete from the start, and so is in no table.
+    #[inline(always)]
+    pub fn in_handle(handle: MPI_Request) -> Option<Self> {
+        let Immediate { source, tag, len } = Immediate::unpack(handle.into())?;
+        Some(Self::new(source as c_int, tag as c_int, len))
+    }
+
     pub fn len(&self) -> usize {
         usize::from_ne_bytes(self.len)
     }
@@ -49,6 +57,33 @@ pub fn send_tag(tag: c_int) -> Result<Tag> {
 #[inline(always)]
 pub fn receive_tag(tag: c_int) -> Result<Tag> {
     if tag == MPI_ANY_TAG { Ok(ANY_TAG) } else { send_tag(tag) }
+}
+
+/// Packs scattered data straight into shared memory and sends it, if that needs no wait.
+#[inline(always)]
+pub fn send_packed(channel: &Channel, tag: Tag, data: &Data) -> bool {
+    /// A loan does not wait for its receive, so the receiver may have to keep many.
+    const LARGEST: usize = 2 << 20;
+    #[inline(never)]
+    fn lend(channel: &Channel, tag: Tag, data: &Data) -> Option<()> {
+        let suits = data.len() <= LARGEST && channel.transport() == Transport::SharedMemory;
+        let mut loan = suits.then(|| channel.loan(data.len()))?.ok()?;
+        data.pack(&mut loan);
+        loan.try_send(tag).ok()
+    }
+    data.is_scattered() && lend(channel, tag, data).is_some()
+}
+
+/// Unpacks a message from where it lies.
+#[inline(never)]
+pub fn receive_packed(source: &Receiver, tag: Tag, data: &Data) -> Outcome {
+    match source.recv(tag) {
+        Ok(message) => {
+            data.unpack(&message);
+            received(message.status(), data.len())
+        }
+        Err(error) => (MPI_Status::EMPTY, Err(error.into())),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -131,18 +166,25 @@ impl Plan {
 
     #[inline(always)]
     pub fn start(&self, comm: &Comm) -> Result<Transfer> {
-        let started = if self.kind == Kind::Receive {
+        if self.kind == Kind::Receive {
             let tag = receive_tag(self.tag)?;
-            comm.source(self.rank)?.map(|source| Transfer::receive(source, tag, &self.data))
+            if let Some(source) = comm.source(self.rank)? {
+                return Transfer::receive(source, tag, &self.data);
+            }
         } else {
             let tag = send_tag(self.tag)?;
-            comm.destination(self.rank)?.map(|channel| self.send(channel, tag))
-        };
-        started.unwrap_or_else(|| Ok(Transfer::over(MPI_Status::FROM_NOBODY)))
+            if let Some(channel) = comm.destination(self.rank)? {
+                return self.send(channel, tag);
+            }
+        }
+        Ok(Transfer::over(MPI_Status::FROM_NOBODY))
     }
 
     #[inline(always)]
-    fn send(&self, channel: &nearwire::Channel, tag: Tag) -> Result<Transfer> {
+    fn send(&self, channel: &Channel, tag: Tag) -> Result<Transfer> {
+        if self.kind == Kind::Send && send_packed(channel, tag, &self.data) {
+            return Ok(Transfer::over(MPI_Status::EMPTY));
+        }
         let library = library()?;
         let packed = match self.kind {
             Kind::Buffered => {
@@ -209,8 +251,16 @@ impl Transfer {
     }
 
     /// `None` if there is nothing to wait for.
+    #[inline(always)]
     pub fn running(&self) -> Option<&nearwire::Request<()>> {
         if let Stage::Running(request) = &self.stage { Some(request) } else { None }
+    }
+
+    /// A handle that can take its place, if it was complete from the start.
+    #[inline(always)]
+    pub fn as_handle(&self) -> Option<MPI_Request> {
+        let status = raw::immediate_status(self.running().filter(|_| self.staging.is_none())?)?;
+        Immediate::pack(status).map(Into::into)
     }
 
     pub fn needs_unpacking(&self) -> bool {
@@ -228,7 +278,10 @@ impl Transfer {
     /// Waits for it, and stores what it has received.
     #[inline(always)]
     pub fn finish(self) -> Outcome {
-        self.end(nearwire::Request::wait)
+        self.end(
+            #[inline(always)]
+            |request| request.wait(),
+        )
     }
 
     /// As [`Self::finish`], but keeps the outcome for later.
@@ -270,13 +323,20 @@ impl Transfer {
             },
         };
         let Some(capacity) = self.capacity else { return (MPI_Status::EMPTY, Ok(())) };
-        let len = status.len.min(capacity);
         if let Some(staging) = self.staging {
-            staging.target.unpack(&staging.bytes[..len]);
+            staging.target.unpack(&staging.bytes[..status.len.min(capacity)]);
         }
-        let reported = MPI_Status { len: len.to_ne_bytes(), ..MPI_Status::of(status) };
-        (reported, if len == status.len { Ok(()) } else { Err(truncated(status, capacity)) })
+        received(status, capacity)
     }
+}
+
+#[inline(always)]
+fn received(status: Status, capacity: usize) -> Outcome {
+    let reported = MPI_Status::of(status);
+    if status.len <= capacity {
+        return (reported, Ok(()));
+    }
+    (MPI_Status { len: capacity.to_ne_bytes(), ..reported }, Err(truncated(status, capacity)))
 }
 
 #[cold]

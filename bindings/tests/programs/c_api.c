@@ -66,6 +66,17 @@ static void requests(void) {
     EQUAL(nw_wait_all(pending, 3, NULL), NW_ERR_TOO_LONG);
     CHECK(pending[0] && !pending[2]);
     EQUAL(nw_cancel(&pending[0], NULL), NW_ERR_CANCELLED);
+
+    /* A short send is complete from the start. */
+    for (int form = 0; form < 3; form++) {
+        OK(nw_isend(right, 2147483647, &rank, sizeof rank, &pending[1]));
+        if (form == 0) OK(nw_wait_any(pending, 3, NW_FOREVER, &position, &status));
+        if (form == 1) OK(nw_test(&pending[1], &is_done, &status));
+        if (form == 2) OK(nw_cancel(&pending[1], &status));
+        CHECK(!pending[1] && status.source == after && status.tag == 2147483647);
+        CHECK(position == 1 && status.len == sizeof rank);
+        OK(nw_recv(left, 2147483647, &unused, sizeof unused, NULL));
+    }
 }
 
 static void shared_memory(void) {

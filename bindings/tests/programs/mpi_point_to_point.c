@@ -206,6 +206,32 @@ static void freed_receives_are_unpacked_in_time(void) {
     MPI_Type_free(&gapped);
 }
 
+/* A short message to ourselves is there at once, so both requests are complete from the start. */
+static void complete_from_the_start(void) {
+    for (int form = 0; form < 7; form++) {
+        MPI_Request requests[3] = {MPI_REQUEST_NULL};
+        MPI_Status statuses[3], *status = &statuses[2];
+        int got[4] = {0}, flag = 1, count = 0, indices[3], tag = 32000 + form;
+        MPI_Isend((int[]){1, 2, 3}, 3, MPI_INT, rank, tag, WORLD, &requests[1]);
+        MPI_Irecv(got, 4, MPI_INT, rank, MPI_ANY_TAG, WORLD, &requests[2]);
+        if (form > 0) MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+        switch (form) {
+        case 0: MPI_Waitall(3, requests, statuses); break;
+        case 1: MPI_Waitany(3, requests, &count, status), flag = count == 2; break;
+        case 2: MPI_Waitsome(3, requests, &count, indices, status), flag = indices[0] == 2; break;
+        case 3: while (MPI_Testall(3, requests, &flag, statuses), !flag) {} break;
+        case 4: while (MPI_Test(&requests[2], &flag, status), !flag) {} break;
+        default:
+            while (MPI_Request_get_status(requests[2], &flag, status), !flag) {}
+            if (form == 5) MPI_Request_free(&requests[2]);
+            else MPI_Cancel(&requests[2]), MPI_Wait(&requests[2], status);
+        }
+        CHECK(flag && got[2] == 3 && count_of(status, MPI_INT) == 3);
+        CHECK(status->MPI_SOURCE == rank && status->MPI_TAG == tag);
+        CHECK(requests[1] == MPI_REQUEST_NULL && requests[2] == MPI_REQUEST_NULL);
+    }
+}
+
 static void *wait_in_a_thread(void *request) {
     int is_main;
     MPI_Is_thread_main(&is_main);
@@ -226,4 +252,4 @@ static void threads_take_turns(void) {
 }
 
 PARTS(every_mode, exchanges, synchronous_and_persistent, any_and_some, probes, freed_requests_go_on,
-      freed_receives_are_unpacked_in_time, threads_take_turns)
+      freed_receives_are_unpacked_in_time, complete_from_the_start, threads_take_turns)

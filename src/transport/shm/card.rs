@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::segment;
 use crate::Result;
@@ -19,6 +20,8 @@ pub struct Details {
     /// A rank; or for a connection, the number of the link that the card's owner keeps for it.
     pub number: u32,
     pub(super) has_asymmetric_fences: u32,
+    /// A bit for each CPU that it may run on.
+    cpus: [u64; CpuSet::MAX_CPU / 64],
 }
 
 pub struct Card {
@@ -35,7 +38,12 @@ impl Card {
 
     /// The card of a new endpoint that can have `links` peers.
     pub fn create(number: usize, links: usize) -> Result<Self> {
+        let (allowed, mut cpus) = (sched_getaffinity(None).unwrap_or_default(), [0; _]);
+        for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {
+            cpus[cpu / 64] |= 1 << (cpu % 64);
+        }
         let details = Details {
+            cpus,
             identity: ThisProcess::get()?.identity(),
             number: number as u32,
             has_asymmetric_fences: enable_asymmetric_fences().into(),
@@ -43,6 +51,13 @@ impl Card {
         let life = pidfd_open(getpid(), PidfdFlags::empty())
             .during("open a pidfd (needs Linux 5.3, and a sandbox that allows pidfd_open)")?;
         Ok(Self { details, file: segment::create(links)?, waker: poller::waker()?, life })
+    }
+
+    /// Whether their owners must take turns, two or more to a CPU. It is the same for each of them.
+    pub fn are_crowded(cards: &[Self]) -> bool {
+        let used = |word: usize| cards.iter().fold(0, |all, card| all | card.details.cpus[word]);
+        let cpus: u32 = (0..CpuSet::MAX_CPU / 64).map(|word| used(word).count_ones()).sum();
+        (1..=cards.len() / 2).contains(&(cpus as usize))
     }
 
     pub fn descriptors(&self) -> [BorrowedFd<'_>; Self::DESCRIPTORS] {

@@ -2,6 +2,7 @@
 
 use super::wire::{self, Freight};
 use super::{Link, Shm, segment};
+use crate::bytes::Bytes;
 use crate::ring::BODY;
 use crate::sys::copy;
 use crate::transport::{Fault, Frame, Front, INLINE, Inline, Payload, Whole, codec};
@@ -26,6 +27,9 @@ impl Shm {
         } else if codec::is_message(head) {
             let freight = Freight::of(lane.inbound.words());
             Front::Message(Whole { label, len: freight.len, block: Some(freight) })
+        } else if wire::is_long(head) {
+            let len = lane.inbound.long_len().filter(|&len| len > INLINE);
+            len.map_or(Front::Other, |len| Front::Message(Whole::buffered(label, len)))
         } else {
             Front::Other
         }
@@ -36,7 +40,8 @@ impl Shm {
     #[inline(always)]
     pub fn copy_front(&mut self, peer: usize, message: Whole, buffer: &mut [u8]) -> Option<()> {
         match message.block {
-            None => self.pop(peer, 1, buffer),
+            None if buffer.len() <= INLINE => self.pop(peer, 1, buffer),
+            None => self.pop_long(peer, buffer),
             Some(freight) => {
                 self.receiving_link(peer)?
                     .remote
@@ -52,6 +57,12 @@ impl Shm {
     #[inline(always)]
     pub fn view_front(&mut self, peer: usize, message: Whole) -> Result<Payload, Fault> {
         let Some(freight) = message.block else {
+            self.links[peer].iter().for_each(|link| link.lane.viewed_len.set(message.len));
+            if message.len > INLINE {
+                let mut bytes = Bytes::zeroed(message.len)?;
+                self.pop_long(peer, &mut bytes);
+                return Ok(Payload::Private(bytes));
+            }
             let mut inline = Inline([0; INLINE]);
             self.pop(peer, 1, &mut inline.0[..message.len]);
             return Ok(Payload::Inline(message.len, inline));
@@ -68,6 +79,12 @@ impl Shm {
         };
         self.pop(peer, freight.cost, &mut [0; BODY]);
         Ok(payload)
+    }
+
+    #[inline(never)]
+    fn pop_long(&mut self, peer: usize, body: &mut [u8]) {
+        self.links[peer].iter().for_each(|link| link.lane.inbound.read_long(body));
+        self.pop(peer, 1, &mut [0; BODY]);
     }
 
     #[inline(always)]
@@ -98,7 +115,8 @@ impl Shm {
         let Some(head) = lane.inbound.is_attached().then(|| lane.inbound.front()).flatten() else {
             return ending.map_or(Ok(None), |ending| Err(Fault::Ended(ending)));
         };
-        if let Some(len) = wire::inline_len(head) {
+        let long_len = wire::is_long(head).then(|| lane.inbound.long_len()).flatten();
+        if let Some(len) = wire::inline_len(head).or(long_len.filter(|&len| len > INLINE)) {
             let message = Whole::buffered(codec::label(head), len);
             return Ok(Some((Frame::Message(message.label), self.view_front(peer, message)?)));
         }

@@ -6,10 +6,11 @@
 use std::cell::Cell;
 
 use super::wire;
-use crate::ring::{Consumer, Producer};
+use crate::bytes::Bytes;
+use crate::ring::{BODY, Consumer, Head, LONG_BODY, Producer, Replier};
 use crate::sys::mapping::Flag;
 use crate::sys::{coarse_millis, pause};
-use crate::transport::{INLINE, Label, Traffic};
+use crate::transport::{INLINE, Inline, Label, Payload, Traffic};
 use crate::wake;
 
 /// The default leads nowhere.
@@ -17,6 +18,7 @@ use crate::wake;
 pub struct Lane {
     pub(super) outbound: Producer,
     pub(super) inbound: Consumer,
+    pub(super) replier: Replier,
     /// Our byte among those that the peer's bell keeps for its watched links.
     pub(super) is_watched: Flag,
     /// Sends need not ask after the peer before this time.
@@ -24,6 +26,8 @@ pub struct Lane {
     /// How many times a receive may look before it goes to the engine.
     pub(super) spins: Cell<u32>,
     pub(super) sent: Cell<Traffic>,
+    /// The length of the last message that was taken from the ring with no buffer for it.
+    pub(super) viewed_len: Cell<usize>,
 }
 
 #[derive(PartialEq)]
@@ -40,16 +44,23 @@ impl Lane {
         coarse_millis() < self.trusted_until.get()
     }
 
+    /// Only a blocking receive looks for replies, so only a send that `is_blocking` is worth one.
     #[inline(always)]
-    pub fn send(&self, label: Label, bytes: &[u8]) -> Sent {
+    pub fn send(&self, label: Label, bytes: &[u8], is_blocking: bool) -> Sent {
         // A peer that watches us has not closed. If it is killed, only time ends the trust; reading
         // the clock for each entry of a slot would halve the message rate.
-        if bytes.len() > INLINE
-            || !self.is_watched.is_set()
-            || !self
-                .outbound
-                .push_in_run(wire::inline_head(label, bytes.len()), bytes, || self.is_trusted())
-        {
+        if bytes.len() > LONG_BODY || !self.is_watched.is_set() {
+            return Sent::No;
+        }
+        let head = wire::ring_head(label, bytes.len());
+        let is_sent = match bytes.len() {
+            ..=INLINE if !is_blocking => {
+                self.outbound.push_in_run(head, bytes, || self.is_trusted())
+            }
+            ..=INLINE => self.replier.push_in_run(self.ends(), head, bytes, || self.is_trusted()),
+            _ => self.send_long(head, bytes),
+        };
+        if !is_sent {
             return Sent::No;
         }
         let mut sent = self.sent.get();
@@ -58,27 +69,70 @@ impl Lane {
         if wake::must_ring(|| self.is_watched.is_set()) { Sent::Unannounced } else { Sent::Yes }
     }
 
+    #[inline(never)]
+    fn send_long(&self, head: Head, bytes: &[u8]) -> bool {
+        self.outbound.is_in_run() && self.is_trusted() && self.outbound.push_long(head, bytes)
+    }
+
     /// Takes the next message, if it has exactly this label and the buffer's length.
     #[inline(always)]
     pub fn receive(&self, label: Label, buffer: &mut [u8]) -> bool {
-        buffer.len() <= INLINE
-            && self.inbound.pop_in_run(wire::inline_head(label, buffer.len()), buffer)
+        let head = wire::ring_head(label, buffer.len());
+        match buffer.len() {
+            ..=INLINE => self.inbound.pop_in_run(head, buffer),
+            len => len <= LONG_BODY && self.receive_long(head, buffer),
+        }
     }
 
-    /// Spins for as long as the engine would. True if the next message is one for [`Self::receive`].
     #[inline(never)]
-    pub fn await_message(&self, label: Label, len: usize) -> bool {
-        if len > INLINE || !self.inbound.is_in_run() {
+    fn receive_long(&self, head: Head, buffer: &mut [u8]) -> bool {
+        let Self { inbound, .. } = self;
+        // Looking may take the ring past the end of its run.
+        let is_next = inbound.is_in_run() && inbound.front() == Some(head) && inbound.is_in_run();
+        is_next && inbound.long_len() == Some(buffer.len()) && {
+            inbound.read_long(buffer);
+            inbound.pop_in_run(head, &mut [0; BODY])
+        }
+    }
+
+    /// As [`Self::receive`], but spins for as long as the engine would.
+    #[inline(never)]
+    pub fn await_message(&self, label: Label, buffer: &mut [u8]) -> bool {
+        if buffer.len() > LONG_BODY || !self.inbound.is_in_run() {
             return false;
         }
-        let head = wire::inline_head(label, len);
-        for poll in 0..self.spins.get() {
-            match self.inbound.front() {
-                Some(found) => return found == head && self.inbound.is_in_run(),
-                None => pause(poll),
+        let (head, mut poll) = (wire::ring_head(label, buffer.len()), 0);
+        while !self.replier.pop_in_run(self.ends(), head, buffer) {
+            if self.inbound.front().is_some() {
+                return self.receive(label, buffer);
             }
+            if poll == self.spins.get() {
+                return false;
+            }
+            pause(poll);
+            poll += 1;
         }
-        false
+        true
+    }
+
+    /// As [`Self::await_message`], in place. It guesses that the length is as it was last time.
+    #[inline(always)]
+    pub fn await_view(&self, label: Label, element: usize) -> Option<Payload> {
+        let len = self.viewed_len.get();
+        if !len.is_multiple_of(element) || !self.inbound.is_in_run() {
+            return None;
+        }
+        if len > INLINE {
+            let mut bytes = Bytes::zeroed(len).ok()?;
+            return self.await_message(label, &mut bytes).then_some(Payload::Private(bytes));
+        }
+        let mut inline = Inline([0; INLINE]);
+        self.await_message(label, &mut inline.0[..len]).then_some(Payload::Inline(len, inline))
+    }
+
+    #[inline(always)]
+    fn ends(&self) -> (&Producer, &Consumer) {
+        (&self.outbound, &self.inbound)
     }
 
     /// Lets go of the peer's memory, which a handle must not keep alive.

@@ -54,6 +54,8 @@ struct Link {
     is_lane_listed: bool,
     /// Counts the frames that the engine takes.
     frames: u8,
+    /// Counts the messages that would have fitted the annex, until that is open.
+    sends_before_annex: Option<u8>,
     remote: Rc<Remote>,
     /// Whether it has returned credit or made us return some since it was last asked after.
     has_shown_life: bool,
@@ -146,8 +148,13 @@ impl Shm {
         }
         self.watcher.add(peer);
         self.tenants[peer] = Some(Tenant { life, has_died: false });
+        let lane = Rc::<Lane>::default();
+        // Any order will do that both sides agree on. Only a link to ourselves has none.
+        let ours = (self.card.details.identity, our_number).cmp(&(details.identity, peer));
+        lane.replier.is_host.set(ours.is_ne().then_some(ours.is_lt()));
         self.links[peer] = Some(Link {
-            lane: Rc::default(),
+            lane,
+            sends_before_annex: Some(0),
             is_lane_listed: false,
             frames: 0,
             remote: Rc::new(Remote::new(file, waker, our_number, self.process)),
@@ -231,10 +238,8 @@ impl Shm {
 
     /// One that leads nowhere, if there is no such link.
     #[inline]
-    pub fn lane(&self, peer: Option<usize>) -> Rc<Lane> {
-        peer.and_then(|peer| self.links[peer].as_ref())
-            .map_or(&self.no_lane, |link| &link.lane)
-            .clone()
+    pub fn lane(&self, peer: Option<usize>) -> &Rc<Lane> {
+        peer.and_then(|peer| self.links[peer].as_ref()).map_or(&self.no_lane, |link| &link.lane)
     }
 
     /// Tells the peer of a frame or of credit.

@@ -4,18 +4,20 @@
 //! the heap that a pair ties up as well as the slots.
 
 use super::{Block, Link, Shm, wire};
-use crate::ring::{ASSURED_CREDIT, CREDIT, CREDIT_BATCH, Head};
+use crate::ring::{ASSURED_CREDIT, CREDIT, CREDIT_BATCH, Head, LONG_BODY};
 use crate::sys::copy;
 use crate::transport::{Ending, Fault, Frame, INLINE, Label, TransferId};
 use crate::wake::status;
 
 const BYTES_PER_CREDIT: usize = 1 << 10;
 /// Small enough for the two copies to overlap well, and large enough to hide a frame's own cost.
-const CHUNK: usize = 16 << 10;
+const CHUNK: usize = 32 << 10;
 /// With more chunks than this in flight to all peers together, streams go on in a trickle.
-const CHUNK_BUDGET: usize = 64;
+const CHUNK_BUDGET: usize = 32;
 const TRICKLE_CHUNK: usize = 8 << 10;
 const TRICKLE_COST: u16 = CREDIT / 2;
+/// A link gets the memory for its annex once it has sent this many messages that would fit there.
+const SENDS_BEFORE_ANNEX: u8 = 16;
 const _: () = assert!(TRICKLE_COST <= ASSURED_CREDIT);
 
 #[inline]
@@ -74,11 +76,43 @@ impl Shm {
         link
     }
 
-    /// Also lets the handles send more, until any other frame is sent or waits to be.
+    /// Sends a message within the ring, if it can. That also lets the handles send more, until any
+    /// other frame is sent or waits to be.
     #[inline(always)]
-    fn push_inline(&self, peer: usize, label: Label, bytes: &[u8]) {
-        let link = self.push(peer, 1, wire::inline_head(label, bytes.len()), bytes);
-        link.lane.outbound.open_run();
+    fn push_short(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
+        let head = wire::ring_head(label, bytes.len());
+        if bytes.len() > INLINE {
+            return bytes.len() <= LONG_BODY && self.push_long(peer, head, bytes);
+        }
+        self.push(peer, 1, head, bytes).lane.outbound.open_run();
+        true
+    }
+
+    #[inline(never)]
+    fn push_long(&mut self, peer: usize, head: Head, bytes: &[u8]) -> bool {
+        let Link { lane, remote, sends_before_annex, .. } =
+            self.links[peer].as_mut().expect("room was checked for first");
+        if let Some(count) = sends_before_annex {
+            *count = count.wrapping_add(1);
+            if *count != SENDS_BEFORE_ANNEX || !remote.open_annex(lane) {
+                return false;
+            }
+            *sends_before_annex = None;
+        }
+        let push = || lane.outbound.push_long(head, bytes);
+        let mut has_credit_moved = false;
+        let is_sent = push() || {
+            has_credit_moved = lane.outbound.collect_credit();
+            push()
+        };
+        if is_sent {
+            remote.notify();
+            lane.outbound.open_run();
+        }
+        if has_credit_moved {
+            self.note_busy(peer);
+        }
+        is_sent
     }
 
     #[inline]
@@ -106,8 +140,7 @@ impl Shm {
     /// Sends a copy of a whole message. [`Self::has_room`] must have allowed it.
     #[inline(always)]
     pub fn send_copy(&mut self, peer: usize, label: Label, bytes: &[u8]) -> Result<(), Fault> {
-        if bytes.len() <= INLINE {
-            self.push_inline(peer, label, bytes);
+        if self.push_short(peer, label, bytes) {
             return Ok(());
         }
         self.send_staged(peer, cost(bytes.len()), Frame::Message(label), bytes, bytes.len())
@@ -116,8 +149,7 @@ impl Shm {
     /// Sends a message that is already in a block. [`Self::has_room`] must have allowed it.
     #[inline(always)]
     pub fn send_block(&mut self, peer: usize, label: Label, block: Block, len: usize) {
-        if len <= INLINE {
-            self.push_inline(peer, label, &block.memory.bytes.bytes()[..len]);
+        if self.push_short(peer, label, &block.memory.bytes.bytes()[..len]) {
             return self.heap.free(block);
         }
         self.push_frame(peer, cost(len), Frame::Message(label), Some((&block, len)));

@@ -62,6 +62,12 @@ impl Remote {
         Ok(())
     }
 
+    /// False if there is no memory for it.
+    #[cold]
+    pub(super) fn open_annex(&self, lane: &Lane) -> bool {
+        segment::reserve_annex(&self.file, self.link).map(|()| lane.outbound.open_annex()).is_ok()
+    }
+
     /// Call after publishing a frame or returning credit. Opening either ring maps the header.
     #[inline]
     pub fn notify(&self) {

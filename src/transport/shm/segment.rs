@@ -61,8 +61,12 @@ pub fn create(links: usize) -> Result<MemoryFile> {
 /// `None` if the file is too short.
 pub fn map_ring(file: &MemoryFile, link: usize) -> Result<Option<Mapped<Ring>>> {
     let Some(span) = file.map(ring_offset(link), size_of::<Ring>())? else { return Ok(None) };
-    file.reserve(ring_offset(link), size_of::<Ring>())?;
+    file.reserve(ring_offset(link), Ring::ANNEX)?;
     Ok(span.overlay(0))
+}
+
+pub fn reserve_annex(file: &MemoryFile, link: usize) -> Result<()> {
+    file.reserve(ring_offset(link), size_of::<Ring>())
 }
 
 /// Frees a ring, and leaves it empty for the link's next peer.

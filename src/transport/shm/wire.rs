@@ -1,8 +1,8 @@
 //! Frames as ring entries.
 //!
-//! A message of up to [`INLINE`] bytes has its length for a kind and its bytes in the body. Any other
-//! body is the frame's cost; the address, length and receipt of a heap block, or zeroes; and the
-//! frame's three fields.
+//! A message of up to [`INLINE`] bytes has its length for a kind and its bytes in the body. One of up
+//! to 256 may be a long entry. Any other body is the frame's cost; the address, length and
+//! receipt of a heap block, or zeroes; and the frame's three fields.
 
 use super::Block;
 use super::segment::Address;
@@ -11,11 +11,18 @@ use crate::ring::{Head, Words};
 use crate::transport::codec::{self, MESSAGE, head, kind};
 use crate::transport::{Frame, INLINE, Label};
 
-const _: () = assert!(INLINE < MESSAGE as usize);
+const LONG: u8 = INLINE as u8 + 1;
+const _: () = assert!(LONG < MESSAGE);
+
+/// The head of a message that lies in the ring: inline, or as a long entry.
+#[inline(always)]
+pub fn ring_head(label: Label, len: usize) -> Head {
+    head(len.min(LONG.into()) as u8, label)
+}
 
 #[inline(always)]
-pub fn inline_head(label: Label, len: usize) -> Head {
-    head(len as u8, label)
+pub fn is_long(head: Head) -> bool {
+    kind(head) == LONG
 }
 
 /// The length of an inline message. `None` for any other entry.

@@ -138,7 +138,9 @@ fn lengths() -> &'static [usize] {
 #[test]
 fn collectives_match_a_serial_reference_for_1_to_17_ranks() {
     for ranks in (1..=17).filter(|_| guest().is_none()) {
+        // Ranks that crowd a node use other algorithms than those that share none.
         job(ranks).run(|world| check_all(&world, &LENGTHS));
+        job(ranks).over(Carrier::Tcp).run(|world| check_all(&world, &[0, 5, 2049, 40_001]));
     }
 }
 
@@ -214,7 +216,7 @@ fn data_crosses_the_network_once_for_each_node() {
 
 #[test]
 fn large_collectives_send_the_least_that_they_can_and_small_ones_log_n_messages() {
-    job(13).run_unless_guest(|world| {
+    job(13).over(Carrier::Tcp).run_unless_guest(|world| {
         let mut before = (0, 0);
         let mut sent_since = || {
             let counters = (0..13).map(|rank| world.channel(rank).unwrap().counters());
@@ -265,6 +267,25 @@ fn floating_point_results_have_the_same_bits_on_every_rank_and_in_every_run() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn ranks_on_one_core_reduce_in_two_rounds_and_in_the_same_order() {
+    for ranks in [3, 4, 6, 7, 11, 16].into_iter().filter(|_| guest().is_none()) {
+        job(ranks).run_before_init(|rank| {
+            os::keep_to_one_core();
+            let crowded = nearwire::init()?;
+            let apart = on_nodes(&crowded, &Vec::from_iter(0..ranks as u8))?;
+            let sent = || crowded.channel(0).unwrap().counters().eager.messages;
+            let (before, mut shapes) = (sent(), [rank as u64 + 1; 2]);
+            // Not associative, so it shows every pairing.
+            let pair_up = |a: u64, b: u64| (a * 31 + b * b) % 1_000_003;
+            crowded.allreduce(&mut shapes[0], pair_up)?;
+            apart.allreduce(&mut shapes[1], pair_up)?;
+            assert_eq!((shapes[0], sent() - before), (shapes[1], u64::from(rank > 0)));
+            crowded.barrier()
+        });
+    }
 }
 
 #[test]

@@ -7,7 +7,8 @@ use nearwire::{ANY_TAG, Channel, Error, Failed, Result, World};
 use crate::harness::*;
 
 /// Each size at which a message's course changes.
-const THRESHOLDS: [usize; 9] = [1, 8, 56, 1 << 10, 8 << 10, 16 << 10, 32 << 10, 256 << 10, 1 << 20];
+const THRESHOLDS: [usize; 12] =
+    [1, 8, 16, 56, 256, 1 << 10, 8 << 10, 16 << 10, 32 << 10, 192 << 10, 256 << 10, 1 << 20];
 const SEND_FORMS: usize = 6;
 const RECEIVE_FORMS: usize = 7;
 
@@ -369,5 +370,50 @@ fn ten_rings_of_messages_wait_for_a_sleeping_receiver_and_go_on_after_a_long_idl
             }
         }
         Ok(())
+    });
+}
+
+/// Only a long run of like messages opens the lanes, the annex and the replies.
+#[test]
+fn steady_talk_in_short_messages_keeps_every_byte_and_its_order() {
+    job(2).run_everywhere(|world| {
+        let ((is_first, other), mut random) = (pair(&world), fastrand::Rng::with_seed(7));
+        let (mut len, mut tag, mut burst, mut form) = (8, 0, 1, 0);
+        for turn in 0..effort(60_000) {
+            match random.u8(..100) {
+                0 => {
+                    len = random.choice([0, 1, 8, 15, 16, 17, 56, 57, 100, 255, 256, 257]).unwrap()
+                }
+                1 => tag ^= 1,
+                2 => burst = random.choice([1, 1, 1, 1, 2, 9, 70]).unwrap(),
+                3 => form = random.u8(..4),
+                _ => {}
+            }
+            let expected = |index: usize| contents(turn + index, len);
+            if is_first == (turn % 2 == 0) {
+                (0..burst).try_for_each(|index| match form {
+                    1 => other.loan(len).and_then(|mut loan| {
+                        loan.copy_from_slice(&expected(index));
+                        loan.send(tag)
+                    }),
+                    _ => other.send(tag, &expected(index)),
+                })?;
+                continue;
+            }
+            let mut received = vec![vec![0u8; len]; burst];
+            let mut buffers = received.iter_mut();
+            match form {
+                1 => {
+                    buffers.try_for_each(|buffer| other.recv(tag).map(|got| *buffer = got.to_vec()))
+                }
+                2 => world.scope(|scope| {
+                    buffers.try_for_each(|buffer| scope.irecv(&other, tag, buffer).map(drop))
+                }),
+                _ => buffers.try_for_each(|buffer| other.recv_into(tag, buffer).map(drop)),
+            }?;
+            assert!(received.into_iter().eq((0..burst).map(expected)), "assertion: turn {turn}");
+        }
+        assert!(other.try_probe(ANY_TAG).ok().flatten().is_none());
+        world.barrier()
     });
 }

@@ -1,5 +1,8 @@
 //! The shipped ring alone beside `rtrb`, with 8-byte messages between two threads.
 
+#[allow(dead_code)]
+#[path = "../../../../src/reply.rs"]
+mod reply;
 #[allow(dead_code, unsafe_code)]
 #[path = "../../../../src/ring.rs"]
 mod ring;

@@ -10,19 +10,19 @@ pub type Series = (&'static str, Workload, &'static [usize]);
 
 /// Besides the round sizes, these have odd ones, and both sides of each threshold of ours.
 const PAIR: [Series; 15] = [
-    ("latency", Latency, &[8, 56, 57, 256, 4 * K, 8 * K, 8 * K + 1, 64 * K, M]),
+    ("latency", Latency, &[8, 17, 56, 57, 256, 257, 4 * K, 16 * K, 16 * K + 1, 64 * K, M]),
     ("latency, any source", AnySource, &[8]),
-    ("latency, alloc", Allocated, &[8 * K + 1, 64 * K, M]),
+    ("latency, alloc", Allocated, &[16 * K + 1, 64 * K, M]),
     (
         "touched latency",
         Touched,
-        &[256, 1000, 4 * K, 8 * K, 8 * K + 8, 20_000, 64 * K, 256 * K, 256 * K + 8, M, 4 * M],
+        &[256, 1000, 4 * K, 20_000, 64 * K, 256 * K, 256 * K + 8, M, 4 * M],
     ),
     ("touched latency, loan", Loaned, &[8, 256, 4 * K, 64 * K, M]),
     ("touched latency, unaligned", Unaligned, &[1000, 100_000, M]),
     ("latency, strided", Strided, &[512, 32 * K, M]),
     ("touched stream", Stream, &[8, 256, 4 * K, 64 * K, M]),
-    ("window", Window, &[8, 256, 4 * K, 8 * K + 1, 32 * K - 1, 32 * K, 64 * K, 300_000, M]),
+    ("window", Window, &[8, 256, 4 * K, 20_000, 64 * K, 192 * K, 192 * K + 1, M]),
     ("window, both ways", BothWays, &[8, 4 * K, 64 * K, M]),
     ("touched sendrecv", Exchange, &[8, 4 * K, 64 * K, M]),
     ("touched halo", Halo, &[8, 8 * K, 100_000]),

@@ -19,16 +19,18 @@ struct Parts {
 
 impl Parts {
     /// For an argument that only the root uses.
+    #[inline(always)]
     fn at_root(
         comm: &Comm,
         root: usize,
         parts: impl FnOnce() -> Result<Self>,
     ) -> Result<Option<Self>> {
-        (comm.group.rank() == root).then(parts).transpose()
+        Ok(if comm.group.rank() == root { Some(parts()?) } else { None })
     }
 
     /// # Safety
     /// As for [`Data::new`], with `count` items for each rank.
+    #[inline(always)]
     unsafe fn equal(
         comm: &Comm,
         buffer: Source,
@@ -37,9 +39,11 @@ impl Parts {
     ) -> Result<Self> {
         let (rank, size) = (comm.group.rank(), comm.group.size());
         // SAFETY: the caller's promise.
-        let [all, own] = [0..size, rank..rank + 1]
-            .map(|parts| unsafe { Data::of_parts(buffer, count, datatype, parts) });
-        Ok(Self { all: all?, own: own?, lens: Vec::new() })
+        let (all, own) = unsafe {
+            let all = Data::of_parts(buffer, count, datatype, 0..size)?;
+            (all, Data::of_parts(buffer, count, datatype, rank..rank + 1)?)
+        };
+        Ok(Self { all, own, lens: Vec::new() })
     }
 
     /// # Safety
@@ -110,6 +114,7 @@ impl Parts {
 ///
 /// # Safety
 /// As for [`Data::new`].
+#[inline(always)]
 unsafe fn own_part(
     buffer: Source,
     count: c_int,
@@ -126,6 +131,7 @@ unsafe fn own_part(
 }
 
 /// Sends this rank's data, or what stands in for it, and has the receivers told which.
+#[inline(always)]
 fn contribute(
     comm: &Comm,
     (data, agreement): (Data, Result),
@@ -141,6 +147,7 @@ fn contribute(
     agreement.and(result)
 }
 
+#[inline(always)]
 fn check_own(sent: &Data, received: &Data) -> Result {
     let (len, room) = (sent.len(), received.len());
     let class = if len > room { MPI_ERR_TRUNCATE } else { MPI_ERR_NOT_SAME };
@@ -223,6 +230,7 @@ fn MPI_Gatherv(
 }
 
 /// A root's part that is in place, or too short, goes to a copy, since its buffer may be read-only.
+#[inline(always)]
 fn scatter(
     all: &Data,
     (part, agreement): (Data, Result),

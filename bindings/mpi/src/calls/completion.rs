@@ -11,6 +11,10 @@ use crate::transfer::{Request, Transfer};
 #[inline(always)]
 fn complete(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
     let (handle, requests) = (request.get()?, &library()?.requests);
+    if let Some(found) = MPI_Status::in_handle(handle) {
+        status.report(found);
+        return request.set(MPI_REQUEST_NULL);
+    }
     if handle != MPI_REQUEST_NULL {
         let mut found = requests.get_mut(handle)?;
         let Request { comm, plan, transfer } = &mut *found;
@@ -30,8 +34,14 @@ fn complete(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
     Ok(())
 }
 
+#[inline(always)]
+fn is_immediate(handle: MPI_Request) -> bool {
+    MPI_Status::in_handle(handle).is_some()
+}
+
 fn is_complete(handle: MPI_Request) -> Result<bool> {
     Ok(handle == MPI_REQUEST_NULL
+        || is_immediate(handle)
         || library()?.requests.get(handle)?.transfer.as_ref().is_none_or(Transfer::test))
 }
 
@@ -56,7 +66,7 @@ impl Requests {
         let (requests, table) =
             (Self { first, count: pointers::count(count)? }, &library()?.requests);
         for entry in requests.entries() {
-            if entry.get()? != MPI_REQUEST_NULL {
+            if entry.get()? != MPI_REQUEST_NULL && !is_immediate(entry.get()?) {
                 table.get(entry.get()?)?;
             }
         }
@@ -80,13 +90,22 @@ impl Requests {
         self.entries().enumerate().filter_map(move |(index, entry)| Some((index, transfer(entry)?)))
     }
 
+    /// The positions of those that are active and complete.
+    fn done(self, table: View<MPI_Request, Request>) -> impl Iterator<Item = usize> {
+        let is_done = move |handle| {
+            let transfer = || table.get(handle)?.transfer.as_ref();
+            is_immediate(handle) || transfer().is_some_and(Transfer::is_done)
+        };
+        (0..self.count).filter(move |&index| self.entry(index).get().is_ok_and(is_done))
+    }
+
     /// One that is active and complete.
     fn ready(self, deadline: Deadline) -> Result<Ready> {
         library()?.requests.view(|table| {
-            let mut active = self.active(table);
-            if let Some((index, _)) = active.clone().find(|(_, transfer)| transfer.is_done()) {
+            if let Some(index) = self.done(table).next() {
                 return Ok(Ready::At(index));
             }
+            let mut active = self.active(table);
             let running = active.clone().filter_map(|(_, transfer)| transfer.running());
             if running.clone().next().is_none() {
                 return Ok(Ready::NoneActive);
@@ -186,11 +205,7 @@ impl Requests {
         if let Ready::NoneActive = self.ready(deadline)? {
             return outcount.set(MPI_UNDEFINED);
         }
-        let found: Vec<_> = library()?.requests.view(|table| {
-            self.active(table)
-                .filter_map(|(index, transfer)| transfer.is_done().then_some(index))
-                .collect()
-        });
+        let found: Vec<_> = library()?.requests.view(|table| self.done(table).collect());
         library()?.polled(!found.is_empty());
         outcount.set(found.len() as c_int)?;
         // SAFETY: the caller's promise.
@@ -310,7 +325,7 @@ fn MPI_Request_get_status(
             request.transfer = request.transfer.take().map(Transfer::settle);
             request.transfer.as_ref()?.status()
         });
-        status.report(found.unwrap_or(MPI_Status::EMPTY));
+        status.report(found.or(MPI_Status::in_handle(request)).unwrap_or(MPI_Status::EMPTY));
     }
     flag.set(library.polled(is_complete))
 }
@@ -318,7 +333,9 @@ fn MPI_Request_get_status(
 #[apply(export)]
 fn MPI_Request_free(request: Out<MPI_Request>) -> Result {
     let library = library()?;
-    if let Some(transfer) = library.requests.remove(request.get()?)?.transfer {
+    if !is_immediate(request.get()?)
+        && let Some(transfer) = library.requests.remove(request.get()?)?.transfer
+    {
         library.orphans.adopt(transfer);
     }
     request.set(MPI_REQUEST_NULL)
@@ -326,8 +343,11 @@ fn MPI_Request_free(request: Out<MPI_Request>) -> Result {
 
 #[apply(export)]
 fn MPI_Cancel(request: Out<MPI_Request>) -> Result {
-    let mut request = library()?.requests.get_mut(request.get()?)?;
-    request.transfer = request.transfer.take().map(Transfer::cancel);
+    let (library, handle) = (library()?, request.get()?);
+    if !is_immediate(handle) {
+        let mut request = library.requests.get_mut(handle)?;
+        request.transfer = request.transfer.take().map(Transfer::cancel);
+    }
     Ok(())
 }
 

@@ -1,9 +1,13 @@
 //! Sends and receives: blocking, nonblocking and persistent.
 
+use std::mem::ManuallyDrop;
+
 use nearwire::{Error, Receiver, Status, Tag};
 
 use super::prelude::*;
-use crate::transfer::{Kind, Outcome, Plan, Request, Transfer, receive_tag, send_tag};
+use crate::transfer::{
+    Kind, Outcome, Plan, Request, Transfer, receive_packed, receive_tag, send_packed, send_tag,
+};
 
 /// Gives the program the outcome of a single transfer.
 #[inline(always)]
@@ -19,6 +23,9 @@ fn send(comm: &Comm, plan: Plan) -> Result {
     }
     let tag = send_tag(plan.tag)?;
     let Some(channel) = comm.destination(plan.rank)? else { return Ok(()) };
+    if plan.kind == Kind::Send && send_packed(channel, tag, &plan.data) {
+        return Ok(());
+    }
     let bytes = plan.data.read()?;
     Ok(if plan.kind == Kind::Send {
         channel.send(tag, &*bytes)
@@ -30,8 +37,15 @@ fn send(comm: &Comm, plan: Plan) -> Result {
 #[inline(always)]
 fn start(comm: Rc<Comm>, plan: Plan, request: Out<MPI_Request>) -> Result {
     request.check()?;
-    let transfer = Some(plan.start(&comm)?);
-    request.set(library()?.requests.insert(Request { comm, plan: None, transfer }))
+    let (library, transfer) = (library()?, ManuallyDrop::new(plan.start(&comm)?));
+    request.set(match transfer.as_handle() {
+        // Such a transfer owns nothing.
+        Some(handle) => handle,
+        None => library.requests.insert_with(
+            #[inline(always)]
+            |_| Request { comm, plan: None, transfer: Some(ManuallyDrop::into_inner(transfer)) },
+        ),
+    })
 }
 
 fn prepare(comm: Rc<Comm>, plan: Plan, request: Out<MPI_Request>) -> Result {
@@ -113,6 +127,7 @@ fn receive_only(
     status: Out<MPI_Status>,
 ) -> Result {
     match comm.source(source)? {
+        Some(source) if data.is_scattered() => report(receive_packed(source, tag, data), status),
         Some(source) => receive(
             (source, tag),
             data,

@@ -44,6 +44,14 @@ pub struct Layout {
     pub basis: Option<(MPI_Datatype, Kernels)>,
 }
 
+/// Stretches of bytes that are equally long, and equally far apart.
+pub struct Strip {
+    pub first: *mut u8,
+    pub count: usize,
+    pub stride: isize,
+    pub len: usize,
+}
+
 fn fit<T: TryFrom<i128>>(number: i128) -> Result<T> {
     let narrow = isize::try_from(number).ok().filter(|number| number.unsigned_abs() < 1 << 62);
     let narrow = narrow.and_then(|_| number.try_into().ok());
@@ -173,29 +181,30 @@ impl Layout {
         &self,
         base: *mut u8,
         count: usize,
-        visit: &mut impl FnMut(*mut u8, usize) -> ControlFlow<()>,
+        visit: &mut impl FnMut(Strip) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         let steps = |start: *mut u8, count: usize, stride: isize| {
             (0..count as isize).map(move |step| start.wrapping_offset(step.wrapping_mul(stride)))
         };
+        let one = |first, len| Strip { first, count: 1, stride: 0, len };
         if self.size == 0 || self.is_contiguous(count) {
-            return visit(base.wrapping_offset(self.span.start), self.size * count);
+            return visit(one(base.wrapping_offset(self.span.start), self.size * count));
         }
         if self.is_one_run {
             let first = base.wrapping_offset(self.span.start);
-            return steps(first, count, self.extent).try_for_each(|run| visit(run, self.size));
+            return visit(Strip { first, count, stride: self.extent, len: self.size });
         }
         let only_run = if let [block] = &self.blocks[..] { block.run() } else { None };
         for item in steps(base, count, self.extent) {
             if let Some(run) = &only_run {
                 let (first, len) = (item.wrapping_offset(run.start), run.len());
-                steps(first, self.repeats, self.stride).try_for_each(|run| visit(run, len))?;
+                visit(Strip { first, count: self.repeats, stride: self.stride, len })?;
                 continue;
             }
             for start in steps(item, self.repeats, self.stride) {
                 for block in &self.blocks {
                     match block.run() {
-                        Some(run) => visit(start.wrapping_offset(run.start), run.len())?,
+                        Some(run) => visit(one(start.wrapping_offset(run.start), run.len()))?,
                         None => block.layout.walk(
                             start.wrapping_offset(block.offset),
                             block.count,

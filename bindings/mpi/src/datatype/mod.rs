@@ -6,7 +6,7 @@ mod predefined;
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
-pub use layout::{Block, Layout};
+pub use layout::{Block, Layout, Strip};
 
 use crate::abi::*;
 use crate::error::{Result, ensure};
