@@ -1,4 +1,4 @@
-//! All that the lock-free modules (`ring`, `heap`, `wake`, `claims`) take from the platform.
+//! All that the lock-free modules (`ring`, `reply`, `heap`, `wake`, `claims`) take from the platform.
 //!
 //! `loom-tests` compiles those modules unchanged against its own version of this one.
 

@@ -10,7 +10,7 @@ pub mod claims;
 pub mod heap;
 #[path = "../../src/reply.rs"]
 pub mod reply;
-#[path = "../../src/ring.rs"]
+#[path = "../../src/ring/mod.rs"]
 pub mod ring;
 pub mod sync;
 #[path = "../../src/wake.rs"]

@@ -53,8 +53,11 @@ impl Handle {
 
     #[inline(always)]
     fn request(&self) -> Option<&Request<()>> {
-        // SAFETY: a handle that is not immediate is null or a box.
-        (!self.is_immediate()).then(|| unsafe { self.0.as_ref() })?.map(|request| &request.0)
+        if self.is_immediate() {
+            return None;
+        }
+        // SAFETY: any other handle is null or a box.
+        unsafe { self.0.as_ref() }.map(|request| &request.0)
     }
 
     #[inline(always)]

@@ -3,8 +3,8 @@
 #[allow(dead_code)]
 #[path = "../../../../src/reply.rs"]
 mod reply;
-#[allow(dead_code, unsafe_code)]
-#[path = "../../../../src/ring.rs"]
+#[allow(dead_code, unsafe_code, unused_imports)]
+#[path = "../../../../src/ring/mod.rs"]
 mod ring;
 #[allow(dead_code, unused_imports)]
 #[path = "../../../../src/sync.rs"]

@@ -28,11 +28,16 @@
 //! The other end may be a faulty process. No reference to a body is ever made, any bytes are a
 //! valid entry, and every access is kept within its slot, so the worst result is a wrong entry.
 
+mod replier;
+#[cfg(test)]
+mod tests;
+
 use std::cell::Cell;
 use std::ops::{Deref, Range};
 use std::ptr;
 
 use crossbeam_utils::CachePadded;
+pub use replier::Replier;
 
 use crate::reply::Reply;
 use crate::sync::{AtomicU16, AtomicU64, Ordering, WordCells, capacity};
@@ -54,16 +59,12 @@ const CELLS: usize = capacity(64, 2);
 const CELL_WORDS: usize = capacity(32, 8);
 /// The most bytes in a long entry.
 pub const LONG_BODY: usize = CELL_WORDS * 8;
-/// The most bytes in an entry that is copied to a [`Reply`].
-const REPLY_BODY: usize = 16;
 
 const FILLED: u64 = 0b0111;
 const LAP: u64 = 0b1000;
 
 /// The fixed part of an entry. It must imply the body's length, and leave the low four bits zero.
 pub type Head = u64;
-/// Differs from every head, so that the next entry begins a slot.
-const NO_HEAD: Head = 1;
 /// A body of full length, as numbers.
 pub type Words = [u64; WORDS];
 
@@ -501,99 +502,6 @@ impl Consumer {
     }
 }
 
-/// Lets one side of a link send, and take, short entries of cost one by way of a [`Reply`] too.
-///
-/// Such an entry has a slot to itself. Its key is the position after the entry before it, inverted.
-#[derive(Default)]
-pub struct Replier {
-    /// Whether the replies lie in the ring that this side writes. `None` if there are none.
-    pub is_host: Cell<Option<bool>>,
-    /// How far the inbound ring had been read at the last reply.
-    answered: Cell<Position>,
-}
-
-impl Replier {
-    /// This side's half of the line, and the other's.
-    #[inline(always)]
-    fn halves<'a>(&self, outbound: &'a Producer, inbound: &'a Consumer) -> Option<[&'a Reply; 2]> {
-        let is_host = self.is_host.get()?;
-        let host = if is_host { &outbound.cursor } else { &inbound.cursor };
-        let halves = &host.is_attached().then(|| host.ring())?.replies;
-        Some([&halves[usize::from(is_host)], &halves[usize::from(!is_host)]])
-    }
-
-    /// As [`Producer::push_in_run`]. If an entry has been read since the last, this one is a reply.
-    #[inline(always)]
-    pub fn push_in_run(
-        &self,
-        (outbound, inbound): (&Producer, &Consumer),
-        head: Head,
-        body: &[u8],
-        may_begin: impl FnOnce() -> bool,
-    ) -> bool {
-        let read = inbound.cursor.next.get();
-        if read == self.answered.get() || body.len() > REPLY_BODY {
-            return outbound.push_in_run(head, body, may_begin);
-        }
-        self.answered.set(read);
-        may_begin() && self.push_reply((outbound, inbound), head, body)
-    }
-
-    #[inline(never)]
-    fn push_reply(
-        &self,
-        (outbound, inbound): (&Producer, &Consumer),
-        head: Head,
-        body: &[u8],
-    ) -> bool {
-        let Some([ours, _]) = self.halves(outbound, inbound) else {
-            return outbound.push_in_run(head, body, || true);
-        };
-        let after_last = outbound.cursor.next.get();
-        let position = after_last.rounded_up();
-        let Some(ring) = outbound.cursor.ring_if_in_run(position) else { return false };
-        let [first, second] = words_of(body);
-        ours.write(!after_last.0 as u64, [head, first, second]);
-        outbound.cursor.next.set(ring.write(position, head, body));
-        outbound.last_head.set(NO_HEAD);
-        true
-    }
-
-    /// As [`Consumer::pop_in_run`], for an entry that came as a reply, and may not be in its slot yet.
-    #[inline(always)]
-    pub fn pop_in_run(
-        &self,
-        (outbound, inbound): (&Producer, &Consumer),
-        head: Head,
-        body: &mut [u8],
-    ) -> bool {
-        let next = inbound.cursor.next.get();
-        let is_next = |key: u64| {
-            let after_last = Position(!key as usize);
-            after_last == next || after_last.rounded_up() == next
-        };
-        let found = self.halves(outbound, inbound).and_then(|[_, theirs]| theirs.read(is_next));
-        let Some([found, words @ ..]) = found else { return false };
-        if found != head || body.len() > REPLY_BODY || next.rounded_up() >= inbound.cursor.end.get()
-        {
-            return false;
-        }
-        // SAFETY: the two words are as long as the longest `body`.
-        unsafe { copy_short(words.as_ptr().cast(), body.as_mut_ptr(), body.len()) };
-        inbound.cursor.next.set(next.rounded_up().slots_on(1));
-        true
-    }
-}
-
-#[inline(always)]
-fn words_of(body: &[u8]) -> [u64; REPLY_BODY / 8] {
-    assert!(body.len() <= REPLY_BODY);
-    let mut words = [0; _];
-    // SAFETY: `body` fits, as just checked.
-    unsafe { copy_short(body.as_ptr(), words.as_mut_ptr().cast(), body.len()) };
-    words
-}
-
 #[inline(always)]
 fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch is a hint, and has no effect that a program can observe.
@@ -626,84 +534,5 @@ unsafe fn copy_short(source: *const u8, target: *mut u8, len: usize) {
         2..4 => both_ends(2),
         1 => both_ends(1),
         0 => {}
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::rc::Rc;
-
-    use super::*;
-
-    /// Both ends of an empty ring, as if this many slots had passed, in an even number of laps.
-    fn after(slots: usize) -> (Producer, Consumer) {
-        let (ring, ends) = (Rc::new(Ring::default()), <(Producer, Consumer)>::default());
-        ring.returned.store(slots as u16, Ordering::Relaxed);
-        for cursor in [&ends.0.cursor, &ends.1.cursor] {
-            cursor.attach(Box::new(ring.clone()));
-            cursor.next.set(Position::default().slots_on(slots));
-            cursor.returned.set(slots as u16);
-        }
-        ends
-    }
-
-    #[test]
-    fn a_reply_is_found_whichever_way_the_last_was_taken() {
-        let ((there, from_host), (back, from_guest)) = (after(0), after(0));
-        let [host, guest] = [true, false]
-            .map(|is_host| Replier { is_host: Some(is_host).into(), ..Replier::default() });
-        for (value, by_ring) in (1..).zip([true, false, false, true, true, false]) {
-            let mut body = [0; 8];
-            back.push(1, 0, &body);
-            assert!(from_guest.front().is_some() && !from_guest.pop(1, &mut body));
-            there.open_run();
-            assert!(host.push_in_run((&there, &from_guest), 0, &[value; 8], || true));
-            from_host.open_run();
-            assert!(match by_ring {
-                true => from_host.front().is_some() && from_host.pop_in_run(0, &mut body),
-                false => guest.pop_in_run((&back, &from_host), 0, &mut body),
-            });
-            assert_eq!((body, from_host.front()), ([value; 8], None));
-        }
-    }
-
-    #[test]
-    fn nothing_is_overwritten_and_nothing_stalls_where_a_counter_wraps() {
-        // A position counts eight for each slot, so 2^61 slots is where that wraps.
-        for power in [13, 16, 28, 29, 31, 32, 60, 61] {
-            let (producer, consumer) = after((1 << power) - 2 * SLOTS);
-            let shape = |number: u64| {
-                ((number / 5 % 7 + 1) as usize, if number.is_multiple_of(13) { 9 } else { 1 })
-            };
-            let head = |(words, cost): (usize, u16)| (words as u64) << 16 | u64::from(cost) << 8;
-            let (mut sent, mut received) = (0, 0);
-            for round in 1..60 {
-                for _ in 0..round * 7919 % 400 {
-                    let (kind @ (words, cost), body) = (shape(sent), [sent as u8; BODY]);
-                    if !(cost == 1 && producer.push_in_run(head(kind), &body[..words * 8], || true))
-                    {
-                        producer.collect_credit();
-                        if producer.credit() < cost {
-                            assert!(sent > received, "an empty ring has no credit");
-                            break;
-                        }
-                        producer.push(cost, head(kind), &body[..words * 8]);
-                        producer.open_run();
-                    }
-                    sent += 1;
-                }
-                for _ in 0..(sent - received).min(round * 613 % 500) {
-                    let (kind @ (words, cost), body) = (shape(received), &mut [0; BODY]);
-                    if !(cost == 1 && consumer.pop_in_run(head(kind), &mut body[..words * 8])) {
-                        assert_eq!(consumer.front(), Some(head(kind)));
-                        let _ = consumer.pop(cost, &mut body[..words * 8]);
-                        consumer.open_run();
-                    }
-                    assert_eq!(body[..words * 8], [received as u8; BODY][..words * 8]);
-                    received += 1;
-                }
-            }
-            assert!(received > 8 * SLOTS as u64, "it has not come past the wrap");
-        }
     }
 }
