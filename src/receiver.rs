@@ -110,7 +110,8 @@ impl Receiver {
         unless_timeout(self.recv_into_deadline(tag, buffer, Deadline::Now))
     }
 
-    /// Receives a message of any length. A loan, or a message of up to 8 KiB, is read in place.
+    /// Receives a message of any length. Within a node, a loan or a message of up to 16 KiB is read
+    /// in place, unless it is so short that a copy is faster.
     #[inline]
     pub fn recv<T: Pod>(&self, tag: Tag) -> Result<Message<T>> {
         self.recv_deadline(tag, Deadline::Never)

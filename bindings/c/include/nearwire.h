@@ -329,8 +329,8 @@ int nw_loan_send(struct nw_loan **loan, int tag, size_t len, double timeout);
 // Ends a loan without sending it.
 int nw_loan_free(struct nw_loan **loan);
 
-// Receives a message of any length, and gives it where it lies, aligned to 32 bytes. A loan, or a
-// message of up to 8 KiB, is not copied. Keep it as long as you like.
+// Receives a message of any length, and gives it where it lies, aligned to 32 bytes. Within a node,
+// a loan or a message of up to 16 KiB is copied only if it is very short. Keep it as long as you like.
 int nw_recv_in_place(const struct nw_channel *channel,
                      int tag,
                      double timeout,
