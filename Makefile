@@ -14,7 +14,7 @@ headers:
 
 test: loom
 	cargo test --locked --package nearwire --package nearwire-simulated-verbs --package nearwire-fuzz
-	cargo test --locked --package nearwire-headers --package nearwire-binding-tests
+	cargo test --locked --package nearwire-headers --package nearwire-binding-tests --package nearwire-mpi
 
 # Needs c++, gfortran, cmake and pkg-config, and MPICH 5 under $MPICH_PREFIX.
 test-interop:

@@ -49,7 +49,7 @@ class Result:
 
 
 def against_best(rows: list[Row]) -> dict[Key, Result]:
-    """For each row, the runs beside the peer over which our speed-up is least."""
+    """For each row, our least speed-up through each interface, and the peer that it is over for the first."""
     runs: dict[Key, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         runs[row["setting"], row["workload"], row["bytes"]][row["peer"]].append(row)
@@ -66,10 +66,15 @@ def against_best(rows: list[Row]) -> dict[Key, Result]:
             {interface: speedup(rows, interface) for interface in rows[0]["speedups"]},
         )
 
-    def mean_speedup(result: Result) -> float:
-        return statistics.geometric_mean(speedup.median for speedup in result.speedups.values())
+    def least(results: list[Result]) -> Result:
+        interfaces = [interface for interface in INTERFACES if interface in results[0].speedups]
+        closest = min(results, key=lambda result: result.speedups[interfaces[0]].median)
+        for interface in interfaces:
+            speedups = [result.speedups[interface] for result in results]
+            closest.speedups[interface] = min(speedups, key=lambda speedup: speedup.median)
+        return closest
 
-    return {key: min(map(result, peers, peers.values()), key=mean_speedup) for key, peers in runs.items()}
+    return {key: least(list(map(result, peers, peers.values()))) for key, peers in runs.items()}
 
 
 def title(key: Key) -> str:
@@ -123,7 +128,7 @@ def plot(results: dict[Key, Result], path: Path) -> None:
     axes.set_yticks(range(len(HEADLINES)), [title(key) for key in HEADLINES])
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
-    axes.set_xlabel("Speed-up over the best of Open MPI, UCX and MPICH")
+    axes.set_xlabel("Speed-up over the best of Open MPI, UCX and MPICH (over TCP: Open MPI)")
     axes.legend(title="Interface")
     page.savefig(path, metadata={"Date": None, "Creator": None})
 

@@ -136,8 +136,10 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=1, help="how many times to run it all")
     parser.add_argument("--docs", action="store_true", help="rewrite the tables and the plot in docs/")
     options = parser.parse_intermixed_args()
-    build(options.work)
     is_whole = not (options.rows or options.setting or options.peer)
+    if options.docs and not is_whole:
+        parser.error("--docs needs all the rows")
+    build(options.work)
     rows: list[Row] = []
     for run in range(options.runs):
         found: list[Row] = []
@@ -146,14 +148,14 @@ def main() -> None:
                 print(f"run {run + 1}: {setting.name}, {setting.suite}, {peer.name}", file=sys.stderr)
                 found += race(options.work, setting, peer, options.rows)
         if is_whole:
-            found += [start_up(options.work, ranks, peer) for ranks in (2, 64) for peer in (OPEN_MPI, MPICH)]
+            found += [start_up(options.work, ranks, peer) for ranks in (2, 64) for peer in ALL]
         rows += [row | {"run": run} for row in found]
-        (options.work / "results.json").write_text(json.dumps(rows, indent=1))
+        (options.work / ("results.json" if is_whole else "some-results.json")).write_text(json.dumps(rows, indent=1))
     results = report.against_best(rows)
     print(report.table(results))
     if is_whole:
         report.plot(results, options.work / "speedups.svg")
-    if is_whole and options.docs:
+    if options.docs:
         report.rewrite_docs(results, options.work / "speedups.svg", HERE.parents[1] / "docs")
 
 

@@ -144,7 +144,7 @@ impl Group {
         }
         let (peers, stamp) = (&state.roster.peers, Stamp::new(kind, lengths));
         let unwinding = Unwinding(&call);
-        let result = algorithm(Team { call: &call, stamp, peers, rank: state.rank });
+        let result = algorithm(Team { call: &call, stamp, peers, rank: state.rank, turn: None });
         std::mem::forget(unwinding);
         let value = result.map_err(|error| call.fail(error))?;
         call.flaw.into_inner().map_or(Ok(value), |flaw| Err(*flaw))

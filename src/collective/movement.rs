@@ -28,7 +28,7 @@ impl Team<'_> {
     pub fn barrier(&self) -> Result<()> {
         if self.is_crowded() {
             return self.through_first(&mut [], |_| {
-                self.others().try_for_each(|rank| self.receive(rank, &mut []))
+                self.others().try_for_each(|rank| self.receive_in_turn(rank, &mut []))
             });
         }
         self.doublings().try_for_each(|distance| {
@@ -112,7 +112,9 @@ impl Team<'_> {
         }
         copy(&mut all[parts.of(root)], part);
         if all.len() <= SHORT {
-            return self.others().try_for_each(|rank| self.receive(rank, &mut all[parts.of(rank)]));
+            return self
+                .others()
+                .try_for_each(|rank| self.receive_in_turn(rank, &mut all[parts.of(rank)]));
         }
         self.exchange([], parts.split(all, root, self.size()).1)
     }
@@ -149,9 +151,10 @@ impl Team<'_> {
         if self.rank != root {
             return self.receive(root, part);
         }
-        let mut sends = self.others().map(|rank| (rank, &all[parts.of(rank)]));
+        let sends = self.others().map(|rank| (rank, &all[parts.of(rank)]));
         match all.len() {
-            ..=SHORT => sends.try_for_each(|(rank, part)| self.send(rank, part)),
+            // One that has died must not cost the rest their parts.
+            ..=SHORT => sends.map(|(rank, part)| self.send(rank, part)).fold(Ok(()), Result::and),
             _ => self.exchange(sends, []),
         }?;
         copy(part, &all[parts.of(root)]);

@@ -166,7 +166,7 @@ impl Team<'_> {
     ) -> Result<()> {
         match (ranks.start, ranks.len()) {
             (0, 1) => copy(sum, own),
-            (rank, 1) => self.receive(rank, sum)?,
+            (rank, 1) => self.receive_in_turn(rank, sum)?,
             (first, count) => {
                 let half = (count - pairs) / 2;
                 let low_pairs = pairs.min(half);

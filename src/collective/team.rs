@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::call::{Call, Stamp};
 use super::scratch::Scratch;
 use crate::engine::groups::collective;
-use crate::engine::{Engine, Envelope, Mode, RequestId, Target};
+use crate::engine::{Engine, Envelope, Look, Mode, RequestId, Target};
 use crate::sys::region::Lease;
 use crate::transport::Label;
 use crate::{ANY_TAG, Deadline, Error, Result, Status};
@@ -22,6 +22,8 @@ pub struct Team<'a> {
     pub stamp: Stamp,
     pub peers: &'a [usize],
     pub rank: usize,
+    /// Set while a receive from this rank is to be followed by one from each of the later [`Self::others`].
+    pub turn: Option<usize>,
 }
 
 /// Each request, and for a receive the length that it must get.
@@ -85,6 +87,13 @@ impl<'a> Team<'a> {
     #[inline]
     pub fn receive(&self, from: usize, buffer: &mut [u8]) -> Result<()> {
         self.step(None, Some((from, buffer)))
+    }
+
+    /// As [`Self::receive`], for one from each of the [`Self::others`] in turn. It fails as soon as
+    /// a later one is bound to.
+    #[inline]
+    pub fn receive_in_turn(&self, from: usize, buffer: &mut [u8]) -> Result<()> {
+        Self { turn: Some(from), ..*self }.receive(from, buffer)
     }
 
     /// At most one send and one receive. While both are small, it makes no request.
@@ -191,13 +200,20 @@ impl<'a> Team<'a> {
             let (ids, mut seen) = (pending.iter().map(|pending| pending.0), None);
             let done = engine.wait(Deadline::Never, |engine, look| {
                 let done = engine.first_done(ids.clone(), look, &mut seen);
-                done.map(Ok).or_else(|| engine.notice_for(group.state.id, number).map(Err))
+                let failure = || engine.notice_for(group.state.id, number).map(Err);
+                done.map(Ok).or_else(failure).or_else(|| self.later_failure(engine, look).map(Err))
             });
             let (id, expected) = pending.remove(done.expect("there is no deadline")?);
             let status = engine.collect(id).0.map_err(|error| *error)?;
             expected.map_or(Ok(()), |expected| self.check(status, expected))?;
         }
         Ok(())
+    }
+
+    fn later_failure(&self, engine: &mut Engine, look: Look) -> Option<Error> {
+        let turn = self.turn.filter(|_| look != Look::Quick)?;
+        let mut later = self.others().skip_while(|&rank| rank != turn).skip(1);
+        later.find_map(|rank| engine.end_with_nothing_for(self.pattern(rank)))
     }
 
     /// For an algorithm whose messages depend on the lengths.

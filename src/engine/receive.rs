@@ -224,6 +224,12 @@ impl Engine {
         self.peers[peer].end.as_ref()
     }
 
+    /// How the pattern's source has ended, if it has, and has left no message that fits.
+    pub fn end_with_nothing_for(&mut self, pattern: Envelope) -> Option<Error> {
+        let end = self.end_of(pattern.source()).cloned();
+        end.filter(|_| self.unmatched.find(pattern).is_none())
+    }
+
     fn take_unmatched(&mut self, id: RequestId, index: usize) {
         let (envelope, arrival) = self.unmatched.get(index);
         let (len, transfer) = (self.len_of(envelope, &arrival.body), arrival.body.transfer());

@@ -66,12 +66,17 @@ impl<H: Handle, T> Table<H, T> {
 
     #[inline(always)]
     fn key(handle: H) -> DefaultKey {
-        KeyData::from_ffi((handle.into() ^ Self::KIND) as u64).into()
+        let bits = (handle.into() ^ Self::KIND) as u64;
+        // With the top bit set it is no slot's, and neither is slot 0.
+        let version = (bits >> 32 << 1 | 1) << 32;
+        KeyData::from_ffi(if bits >> 63 == 0 { version | u64::from(bits as u32) } else { 0 }).into()
     }
 
+    /// A live version is odd. Leaving that bit out keeps the top one for an `Immediate`.
     #[inline(always)]
     fn handle(key: DefaultKey) -> H {
-        (key.data().as_ffi() as usize ^ Self::KIND).into()
+        let bits = key.data().as_ffi();
+        ((bits >> 33 << 32 | u64::from(bits as u32)) as usize ^ Self::KIND).into()
     }
 
     #[inline(always)]
@@ -132,5 +137,22 @@ impl<'a, H: Handle, T> View<'a, H, T> {
     #[inline(always)]
     pub fn get(&self, handle: H) -> Option<&'a T> {
         self.0.get(Table::<H, T>::key(handle))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nearwire_bindings_common::Immediate;
+
+    use super::*;
+
+    #[test]
+    fn a_slot_that_has_been_reused_for_ever_is_no_immediate_request() {
+        for version in [1, 3, (1 << 31) - 1, (1 << 31) + 1, u32::MAX] {
+            let key = KeyData::from_ffi(u64::from(version) << 32 | 5).into();
+            let handle = Table::<MPI_Request, ()>::handle(key);
+            assert!(Immediate::unpack(handle.into()).is_none());
+            assert_eq!(Table::<MPI_Request, ()>::key(handle), key);
+        }
     }
 }

@@ -62,8 +62,9 @@ pub fn receive_tag(tag: c_int) -> Result<Tag> {
 /// Packs scattered data straight into shared memory and sends it, if that needs no wait.
 #[inline(always)]
 pub fn send_packed(channel: &Channel, tag: Tag, data: &Data) -> bool {
-    /// A loan does not wait for its receive, so the receiver may have to keep many.
-    const LARGEST: usize = 2 << 20;
+    /// A loan does not wait for its receive, and a longer message must, or many would fill the
+    /// receiver's limit on unmatched ones.
+    const LARGEST: usize = 256 << 10;
     #[inline(never)]
     fn lend(channel: &Channel, tag: Tag, data: &Data) -> Option<()> {
         let suits = data.len() <= LARGEST && channel.transport() == Transport::SharedMemory;

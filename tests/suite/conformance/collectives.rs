@@ -389,6 +389,37 @@ fn a_rank_killed_inside_a_collective_is_named_by_every_survivor() {
 }
 
 #[test]
+fn a_busy_rank_hides_no_death_from_a_root_and_a_dead_one_costs_no_other_its_part() {
+    if guest().is_some() {
+        return;
+    }
+    job(4).losing(2).run_before_init(|rank| {
+        os::keep_to_one_core();
+        let world = nearwire::init()?;
+        let groups = [world.duplicate()?, world.duplicate()?, world.duplicate()?];
+        meet(&world, "ready");
+        match rank {
+            0 => {
+                assert_died(groups[0].barrier(), 2);
+                assert_died(groups[1].allreduce(&mut 1, Sum), 2);
+                assert_died(groups[2].gather(0, &0u8, &mut [0; 4]), 2);
+                announce("failed");
+                assert_died(world.scatter(0, &[5u8, 6, 7, 8], &mut 0u8), 2);
+            }
+            2 => os::die(),
+            _ => {
+                await_event("failed");
+                let mut part = 0u8;
+                world.scatter(0, &[], &mut part)?;
+                assert_eq!(part, 5 + rank as u8);
+            }
+        }
+        linger(&world, [0, 1, 3].into_iter());
+        Ok(())
+    });
+}
+
+#[test]
 fn a_death_on_one_node_is_named_on_the_others() {
     job(6).over(Carrier::Tcp).losing(3).run_unless_guest(|outer| {
         let world = on_nodes(&outer, &[0, 0, 1, 1, 2, 2])?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
-use nearwire::{Channel, Tag};
+use nearwire::{Channel, Tag, Transport};
 use serde::Serialize;
 
 use super::report::{Latency, Row, Size};
@@ -68,7 +68,10 @@ impl Case {
         }
         let latency = end.time_round_trips(time / 2)?;
         let messages_per_second = end.time_stream(time / 2)?;
-        let bytes_per_second = messages_per_second * self.bytes as f64;
+        let is_moved = self.touched
+            || self.path != Path::Loan
+            || channel.transport() != Transport::SharedMemory;
+        let bytes_per_second = is_moved.then_some(messages_per_second * self.bytes as f64);
         Ok(Some(Row { case: self, latency_ns: latency, messages_per_second, bytes_per_second }))
     }
 }

@@ -37,10 +37,10 @@ pub struct Options {
     /// Measure just one of the two
     #[arg(long, ignore_case = true)]
     only: Option<Part>,
-    /// About how long to take in all, in seconds
+    /// About how long to take in all, in seconds. Very large sizes take longer
     #[arg(long, default_value = "20", value_parser = seconds, allow_negative_numbers = true)]
     seconds: Duration,
-    /// Message sizes, separated by commas
+    /// Message sizes of up to 1 GiB, separated by commas
     #[arg(long, value_delimiter = ',', value_parser = size, default_value = "8,64,256,1k,4k,16k,64k,256k,1m,4m")]
     sizes: Vec<usize>,
 }
@@ -82,7 +82,9 @@ pub fn bench(options: &Options) -> Result<ExitCode> {
     let unwritable = |path: &PathBuf| format!("cannot write {}", path.display());
     if let Some(path) = plot {
         // Now, so that a wrong path wastes no time; and without harm to a plot that is there.
+        let is_new = path.symlink_metadata().is_err();
         File::options().append(true).create(true).open(path).with_context(|| unwritable(path))?;
+        is_new.then(|| std::fs::remove_file(path)).transpose()?;
     }
     let report = measure(&world, options)?;
     if world.rank() == 0 {
@@ -96,13 +98,15 @@ pub fn bench(options: &Options) -> Result<ExitCode> {
 
 /// All ranks call this. Only rank 0's report is whole.
 fn measure(world: &World, options: &Options) -> Result<Report> {
-    let mut cases = Vec::new();
+    let (mut sizes, mut cases) = (options.sizes.clone(), Vec::new());
+    sizes.sort();
+    sizes.dedup();
     for path in [Path::Copy, Path::Loan, Path::Alloc] {
         for touched in [true, false] {
-            cases.extend(options.sizes.iter().map(|&bytes| Case { path, touched, bytes }));
+            cases.extend(sizes.iter().map(|&bytes| Case { path, touched, bytes }));
         }
     }
-    let mut calls = Call::all(&options.sizes, world.size());
+    let mut calls = Call::all(&sizes, world.size());
     match options.only {
         Some(Part::Messages) => calls.clear(),
         Some(Part::Collectives) => cases.clear(),

@@ -1,25 +1,37 @@
 //! The benchmark's results as a picture.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::report::{Report, Size};
 
-const PANEL: (u32, u32) = (760, 330);
+const PANEL: (u32, u32) = (860, 340);
+const LEGEND_WIDTH: u32 = 170;
+const FONT: (&str, u32) = ("sans-serif", 15);
+/// Okabe and Ito's, which readers with any kind of colour vision can tell apart.
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(0, 114, 178),
+    RGBColor(86, 180, 233),
+    RGBColor(213, 94, 0),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(0, 0, 0),
+];
 
 /// A name, and for each size in bytes a value.
 type Line = (String, Vec<(usize, f64)>);
 
+/// A series with nothing to show still has its line, so that the others keep their colours.
 fn lines<T>(rows: &[T], point: impl Fn(&T) -> (String, usize, Option<f64>)) -> Vec<Line> {
-    // A logarithmic axis has no place for an empty message.
-    let shown = rows.iter().map(point).filter(|&(_, bytes, _)| bytes > 0);
-    let points: Vec<_> =
-        shown.filter_map(|(name, bytes, value)| Some((name, (bytes, value?)))).collect();
-    let line = |points: &[(String, (usize, f64))]| {
-        let mut sorted: Vec<_> = points.iter().map(|point| point.1).collect();
-        sorted.sort_by_key(|point| point.0);
-        (points[0].0.clone(), sorted)
+    let points: Vec<_> = rows.iter().map(point).collect();
+    let line = |points: &[(String, usize, Option<f64>)]| {
+        // A logarithmic axis has no place for an empty message.
+        let sized = points.iter().filter(|(_, bytes, _)| *bytes > 0);
+        (
+            points[0].0.clone(),
+            sized.filter_map(|&(_, bytes, value)| Some((bytes, value?))).collect(),
+        )
     };
     points.chunk_by(|a, b| a.0 == b.0).map(line).collect()
 }
@@ -29,17 +41,25 @@ pub fn svg(report: &Report) -> Result<String> {
         (row.case.series(), row.case.bytes, Some(row.latency_ns.median / 1e3))
     });
     let bandwidth = lines(&report.results, |row| {
-        (row.case.series(), row.case.bytes, row.gigabytes_per_second())
+        (row.case.series(), row.case.bytes, row.bytes_per_second.map(|speed| speed / 1e9))
     });
     let collectives = lines(&report.collectives, |row| {
         (row.call.series(), row.call.bytes, Some(row.ns_per_call / 1e3))
     });
     let mut panels = vec![
-        (format!("Latency over {}", report.transport), "µs", latency),
+        (format!("Latency over {}", report.transport), "µs one way, median", latency),
         (format!("Bandwidth over {}", report.transport), "GB/s", bandwidth),
-        (format!("Collectives of {} ranks", report.ranks), "µs a call", collectives),
+        (
+            format!("Collectives of {} ranks, over {}", report.ranks, report.transport),
+            "µs a call",
+            collectives,
+        ),
     ];
-    panels.retain(|(.., lines)| !lines.is_empty());
+    panels.retain(|(.., lines)| lines.iter().any(|(_, points)| !points.is_empty()));
+    ensure!(
+        !panels.is_empty(),
+        "there is nothing to plot: collectives need sizes that are multiples of 8"
+    );
     let mut text = String::new();
     {
         let size = (PANEL.0, PANEL.1 * panels.len() as u32);
@@ -60,34 +80,49 @@ fn draw(
     unit: &str,
     lines: Vec<Line>,
 ) -> Result<()> {
-    let span = |of: fn(&(usize, f64)) -> f64| {
-        let values = lines.iter().flat_map(|(_, points)| points).map(of);
-        values.clone().fold(f64::MAX, f64::min) / 1.5..values.fold(0.0, f64::max) * 1.5
+    // Both axes are logarithms, from one whole power to another.
+    let place = |&(bytes, value): &(usize, f64)| ((bytes as f64).log2(), value.log10());
+    let span = |of: fn((f64, f64)) -> f64| {
+        let values = lines.iter().flat_map(|(_, points)| points).map(place).map(of);
+        let least = values.clone().fold(f64::MAX, f64::min).floor();
+        least..values.fold(least + 1.0, f64::max).ceil()
     };
-    let (sizes, values) = (span(|point| point.0 as f64), span(|point| point.1));
-    let mut chart = ChartBuilder::on(area)
-        .caption(title, ("sans-serif", 20))
+    let (sizes, values) = (span(|point| point.0), span(|point| point.1));
+    let is_whole = |power: f64| (power - power.round()).abs() < 1e-6;
+    let size_label = |&power: &f64| match is_whole(power) {
+        true => Size(1 << power.round() as u32).to_string(),
+        false => String::new(),
+    };
+    let value_label = |&power: &f64| match is_whole(power) {
+        true => 10f32.powi(power.round() as i32).to_string(),
+        false => String::new(),
+    };
+    let (area, legend) = area.split_horizontally(PANEL.0 - LEGEND_WIDTH);
+    let decades = (values.end - values.start) as usize;
+    let mut chart = ChartBuilder::on(&area)
+        .caption(title, (FONT.0, 20))
         .margin(12)
-        .x_label_area_size(28)
+        .margin_right(28)
+        .x_label_area_size(42)
         .y_label_area_size(64)
-        .build_cartesian_2d(sizes.log_scale().base(2.0), values.log_scale())?;
+        .build_cartesian_2d(sizes, values)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
-        .label_style(("sans-serif", 14))
-        .x_label_formatter(&|&bytes| Size(bytes.round() as usize).to_string())
-        .y_label_formatter(&|&value| (value as f32).to_string())
+        .label_style(FONT)
+        .x_labels(11)
+        .y_labels(decades + 1)
+        .x_label_formatter(&size_label)
+        .y_label_formatter(&value_label)
+        .x_desc("Size")
         .y_desc(unit)
         .draw()?;
-    for (index, (name, points)) in lines.into_iter().enumerate() {
-        let style = Palette99::pick([0, 1, 3, 4, 5, 9][index % 6]).filled().stroke_width(2);
-        let points = points.into_iter().map(|(bytes, value)| (bytes as f64, value));
-        chart
-            .draw_series(LineSeries::new(points, style).point_size(2))?
-            .label(name)
-            .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
+    let shown = lines.iter().zip(COLOURS).filter(|((_, points), _)| !points.is_empty());
+    for (((name, points), colour), y) in shown.zip((50..).step_by(22)) {
+        let style = colour.filled().stroke_width(2);
+        chart.draw_series(LineSeries::new(points.iter().map(place), style).point_size(2))?;
+        legend.draw(&PathElement::new([(0, y + 6), (18, y + 6)], style))?;
+        legend.draw(&Text::new(name.as_str(), (24, y), FONT))?;
     }
-    let mut legend = chart.configure_series_labels();
-    legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 14));
-    Ok(legend.background_style(WHITE.mix(0.8)).draw()?)
+    Ok(())
 }

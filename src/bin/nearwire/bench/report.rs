@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::collectives::Timing;
-use super::messages::{Case, Path};
+use super::messages::Case;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -25,14 +25,8 @@ pub struct Row {
     pub case: Case,
     pub latency_ns: Latency,
     pub messages_per_second: f64,
-    pub bytes_per_second: f64,
-}
-
-impl Row {
-    /// No byte of an untouched loan moves, so it has no bandwidth worth the name.
-    pub fn gigabytes_per_second(&self) -> Option<f64> {
-        (self.case.touched || self.case.path != Path::Loan).then_some(self.bytes_per_second / 1e9)
-    }
+    /// `None` if no byte moves.
+    pub bytes_per_second: Option<f64>,
 }
 
 /// Half a round trip.
@@ -71,7 +65,11 @@ impl Report {
             serde_json::to_writer_pretty(&mut out, self)?;
             return writeln!(out);
         }
-        writeln!(out, "nearwire {}, on {} ranks.", self.version, self.ranks)?;
+        writeln!(
+            out,
+            "nearwire {}, on {} ranks, over {}.",
+            self.version, self.ranks, self.transport
+        )?;
         if !self.results.is_empty() {
             self.print_messages(&mut out)?;
         }
@@ -93,22 +91,28 @@ impl Report {
         };
         writeln!(
             out,
-            "Messages go between ranks 0 and {}, over {}. Latency is half a round trip.",
-            self.partner, self.transport
+            "Messages go between ranks 0 and {}. Latency is half a round trip.",
+            self.partner
         )?;
         writeln!(out, "Touched: the sender writes, and the receiver reads, every byte.")?;
+        writeln!(out, "A dash stands for too few samples, or for a loan of which no byte moves.")?;
         for series in self.results.chunk_by(|a, b| a.case.series() == b.case.series()) {
             writeln!(
                 out,
                 "\n{}",
                 line([&series[0].case.series(), "median", "p99", "p99.9", "messages/s", "GB/s"])
             )?;
-            for row @ Row { case, latency_ns: latency, messages_per_second, .. } in series {
-                let bandwidth = row.gigabytes_per_second();
-                let bandwidth = bandwidth.map_or("-".into(), |speed| format!("{speed:.2}"));
+            for Row { case, latency_ns: latency, messages_per_second, bytes_per_second } in series {
+                let bandwidth =
+                    bytes_per_second.map_or("-".into(), |speed| format!("{:.2}", speed / 1e9));
                 let (size, rate) =
                     (Size(case.bytes).to_string(), format!("{messages_per_second:.0}"));
-                let [median, p99, p99_9] = [latency.median, latency.p99, latency.p99_9].map(time);
+                let [median, p99, p99_9] =
+                    [(latency.median, 1), (latency.p99, 100), (latency.p99_9, 1000)].map(
+                        |(value, needed)| {
+                            if latency.samples < needed { "-".into() } else { time(value) }
+                        },
+                    );
                 writeln!(out, "{}", line([&size, &median, &p99, &p99_9, &rate, &bandwidth]))?;
             }
         }
