@@ -95,7 +95,8 @@ def launcher(work: Path, library: str, ranks: int) -> list[str | Path]:
 
 def launch(command: list[str | Path], variables: dict[str, str]) -> str:
     environment = os.environ | {"UCX_TLS": "sm,self", "NEARWIRE_INTERFACES": "lo"} | variables
-    return subprocess.check_output(command, env=environment, stdin=subprocess.DEVNULL, text=True)
+    watched = ["timeout", "--foreground", "10m", *command]
+    return subprocess.check_output(watched, env=environment, stdin=subprocess.DEVNULL, text=True)
 
 
 def race(work: Path, setting: Setting, peer: Peer, filters: list[str]) -> list[Row]:

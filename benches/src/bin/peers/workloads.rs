@@ -172,11 +172,7 @@ impl<I: Interface> Contender<I> {
                 acknowledge(calls);
             },
             Workload::Barrier => repeat!(calls.barrier()),
-            // Some need not wait for the other ranks, and would otherwise only fill their queues.
-            Workload::Collective(which) => {
-                repeat!(calls.collective(which, data, buffer));
-                calls.barrier();
-            }
+            Workload::Collective(which) => repeat!(calls.collective(which, data, buffer)),
             Workload::MasterAndWorkers if leads => repeat! {
                 (1..size).for_each(|worker| calls.receive(worker, TAG, buffer));
                 (1..size).for_each(|worker| calls.send(worker, TAG, data));
@@ -199,6 +195,13 @@ impl<I: Interface> Contender<I> {
                     consume(both(buffer));
                 }
             }
+        }
+        // In these a rank can finish before the others, who may need it to stay in the library.
+        if matches!(
+            workload,
+            Workload::Collective(_) | Workload::BothWays | Workload::Exchange | Workload::Halo
+        ) {
+            calls.barrier();
         }
     }
 }
