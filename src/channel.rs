@@ -169,6 +169,7 @@ impl Channel {
             let (region, held) = Region::owning(buffer, B::payload);
             (region, held.into())
         })
+        .map(Request::new)
     }
 
     /// Sends to this peer while it receives from `source`, so that neither waits for the other.

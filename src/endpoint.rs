@@ -78,6 +78,11 @@ impl Endpoint {
         Status { source: roster.rank_of(status.source).unwrap_or(status.source), ..status }
     }
 
+    /// The reverse of [`Self::localize`], for a source.
+    pub fn peer_of(&self, rank: usize) -> usize {
+        if let Party::Group(_, roster) = &self.0.party { roster.peers[rank] } else { rank }
+    }
+
     #[inline]
     pub fn has_forked(&self) -> bool {
         self.0.process.has_forked()

@@ -88,7 +88,7 @@ pub use message::{ANY_TAG, Message, Status, Tag};
 pub use operator::*;
 pub use payload::{Payload, PayloadMut};
 pub use receiver::Receiver;
-pub use request::{Request, wait_all, wait_any, wait_any_deadline};
+pub use request::{Request, wait_all, wait_all_deadline, wait_any, wait_any_deadline};
 pub use scope::Scope;
 pub use transport::{Counters, Traffic, Transport};
 pub use world::{World, WorldTicket, init};

@@ -4,8 +4,9 @@ use std::ptr::NonNull;
 
 use crate::engine::{Mode, Target};
 use crate::request::Kept;
+pub use crate::request::{Immediate, Operation};
 use crate::sys::region::Region;
-use crate::{Channel, Deadline, Group, Loan, Pod, Receiver, Request, Result, Status, Tag};
+use crate::{Channel, Deadline, Group, Loan, Pod, Receiver, Result, Tag};
 
 /// Starts to send `bytes`. If `synchronous`, the request completes only once a receive has matched.
 ///
@@ -18,20 +19,22 @@ pub unsafe fn isend(
     tag: Tag,
     bytes: NonNull<[u8]>,
     synchronous: bool,
-) -> Result<Request<()>> {
+) -> Result<Operation> {
     let mode = if synchronous { Mode::Synchronous } else { Mode::Nonblocking };
     // SAFETY: the caller's promise.
     let now = unsafe { bytes.as_ref() };
-    channel.start_send(
-        (tag, mode, None),
-        (),
-        |()| now,
-        |()| {
-            // SAFETY: the caller's promise covers the region's whole life.
-            let (region, held) = unsafe { Region::from_raw(bytes, false) };
-            (region, Kept::Borrowed(held))
-        },
-    )
+    channel
+        .start_send(
+            (tag, mode, None),
+            (),
+            |()| now,
+            |()| {
+                // SAFETY: the caller's promise covers the region's whole life.
+                let (region, held) = unsafe { Region::from_raw(bytes, false) };
+                (region, Kept::Borrowed(held))
+            },
+        )
+        .map(|(operation, _)| operation)
 }
 
 /// Starts to receive into `bytes`. If `truncate`, a longer message is consumed all the same: what
@@ -46,37 +49,28 @@ pub unsafe fn irecv(
     tag: Tag,
     bytes: NonNull<[u8]>,
     truncate: bool,
-) -> Result<Request<()>> {
+) -> Result<Operation> {
     let target = if truncate { Target::Truncating } else { Target::Buffer };
     // SAFETY: the caller's promise.
     let now = unsafe { &mut *bytes.as_ptr() };
-    source.start_receive(
-        (tag, target, None),
-        (),
-        |()| now,
-        |()| {
-            // SAFETY: the caller's promise covers the region's whole life, and `now` has ended.
-            let (region, held) = unsafe { Region::from_raw(bytes, true) };
-            (region, Kept::Borrowed(held))
-        },
-    )
-}
-
-/// The status of a request that was complete from the start. Forgetting such a one loses nothing.
-#[inline(always)]
-pub fn immediate_status(request: &Request<()>) -> Option<Status> {
-    request.immediate_status()
+    source
+        .start_receive(
+            (tag, target, None),
+            (),
+            |()| now,
+            |()| {
+                // SAFETY: the caller's promise covers the region's whole life, and `now` has ended.
+                let (region, held) = unsafe { Region::from_raw(bytes, true) };
+                (region, Kept::Borrowed(held))
+            },
+        )
+        .map(|(operation, _)| operation)
 }
 
 /// As [`Loan::send_deadline`], for a loan that would be costly to move. It is empty once sent.
 #[inline]
 pub fn send_loan<T: Pod>(loan: &mut Loan<T>, tag: Tag, deadline: Deadline) -> Result<()> {
     loan.publish(tag, deadline)
-}
-
-/// Whether the request has met its match. Until then, cancelling it leaves its buffer untouched.
-pub fn is_matched<B>(request: &Request<B>) -> bool {
-    request.is_matched()
 }
 
 /// Makes the group's next collective whose arguments are right fail here, and at each rank that gets anything from here.

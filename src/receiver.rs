@@ -169,6 +169,7 @@ impl Receiver {
             let (region, held) = Region::owning_mut(buffer, B::payload_mut);
             (region, held.into())
         })
+        .map(Request::new)
     }
 
     /// As [`Group::scope`](crate::Group::scope), for this handle's endpoint.

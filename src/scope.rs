@@ -49,15 +49,17 @@ impl<'env> Scope<'_, 'env> {
         data: &'env P,
     ) -> Result<Request<&'env P>> {
         self.endpoint.check_same(&channel.endpoint)?;
-        channel.start_send(
-            (tag, Mode::Nonblocking, self.id),
-            data,
-            |data| P::payload(data),
-            |data| {
-                let (region, held) = self.lease.read_held(data, data.payload());
-                (region, Kept::Borrowed(held))
-            },
-        )
+        channel
+            .start_send(
+                (tag, Mode::Nonblocking, self.id),
+                data,
+                |data| P::payload(data),
+                |data| {
+                    let (region, held) = self.lease.read_held(data, data.payload());
+                    (region, Kept::Borrowed(held))
+                },
+            )
+            .map(Request::new)
     }
 
     /// Starts to receive into `buffer`.
@@ -69,15 +71,17 @@ impl<'env> Scope<'_, 'env> {
         buffer: &'env mut P,
     ) -> Result<Request<&'env mut P>> {
         self.endpoint.check_same(&source.endpoint)?;
-        source.start_receive(
-            (tag, Target::Buffer, self.id),
-            buffer,
-            |buffer| P::payload_mut(buffer),
-            |buffer| {
-                let (region, held) = self.lease.write_held(buffer, P::payload_mut);
-                (region, Kept::Borrowed(held))
-            },
-        )
+        source
+            .start_receive(
+                (tag, Target::Buffer, self.id),
+                buffer,
+                |buffer| P::payload_mut(buffer),
+                |buffer| {
+                    let (region, held) = self.lease.write_held(buffer, P::payload_mut);
+                    (region, Kept::Borrowed(held))
+                },
+            )
+            .map(Request::new)
     }
 }
 

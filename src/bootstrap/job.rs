@@ -199,6 +199,9 @@ fn link(
         return Err(Error::Limit { action: "start", limit: "ranks on one node", value, needed });
     }
     let mut engine = Engine::new(shm, Some(job.rank), config.clone());
+    if job.is_crowded {
+        engine.expect_crowd();
+    }
     let remote = (0..job.size).filter(|rank| job.local.binary_search(rank).is_err());
     engine.links.net =
         network.map(|network| network.start(job.rank, remote, config)).transpose()?.map(Box::new);

@@ -1,12 +1,12 @@
 //! The ranks that run an algorithm together, and the steps that it is made of.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::call::{Call, Stamp};
 use super::scratch::Scratch;
 use crate::engine::groups::collective;
 use crate::engine::{Engine, Envelope, Look, Mode, RequestId, Target};
-use crate::sys::region::Lease;
+use crate::sys::region::{Lease, Region};
 use crate::transport::Label;
 use crate::{ANY_TAG, Deadline, Error, Result, Status};
 
@@ -26,8 +26,9 @@ pub struct Team<'a> {
     pub turn: Option<usize>,
 }
 
-/// Each request, and for a receive the length that it must get.
-type Pending = SmallVec<[(RequestId, Option<usize>); 8]>;
+/// A request, and for a receive the length that it must get.
+type Started = (RequestId, Option<usize>);
+type Pending = SmallVec<[Started; 8]>;
 
 impl<'a> Team<'a> {
     #[inline]
@@ -103,15 +104,38 @@ impl<'a> Team<'a> {
         send: Option<(usize, &[u8])>,
         receive: Option<(usize, &mut [u8])>,
     ) -> Result<()> {
-        let send = send.filter(|&(to, bytes)| !self.send_now(to, bytes));
-        match (send, receive) {
-            (None, None) => Ok(()),
-            (None, Some((from, buffer))) => match self.receive_by_lane(from, buffer) {
-                true => Ok(()),
-                false => self.exchange([], [(from, buffer)]),
-            },
-            (send, receive) => self.exchange(send, receive),
+        if send.is_some_and(|(to, bytes)| !self.send_now(to, bytes)) {
+            return self.exchange(send, receive);
         }
+        let Some((from, buffer)) = receive else { return Ok(()) };
+        if self.receive_if_soon(from, buffer)? { Ok(()) } else { self.await_receive(from, buffer) }
+    }
+
+    /// False if the message is not whole, or keeps us waiting.
+    #[inline(always)]
+    fn receive_if_soon(&self, from: usize, buffer: &mut [u8]) -> Result<bool> {
+        if self.receive_by_lane(from, buffer) { Ok(true) } else { self.copy_soon(from, buffer) }
+    }
+
+    #[inline(never)]
+    fn copy_soon(&self, from: usize, buffer: &mut [u8]) -> Result<bool> {
+        let mut engine = self.call.group.endpoint.engine_even_if_forked();
+        let status = engine.copy_soon(self.pattern(from), buffer, Deadline::Never);
+        status.map_or(Ok(false), |status| self.check(status, buffer.len()).map(|()| true))
+    }
+
+    #[inline(never)]
+    fn await_receive(&self, from: usize, buffer: &mut [u8]) -> Result<()> {
+        let mut engine = self.call.group.endpoint.engine_even_if_forked();
+        Lease::run(|lease| {
+            let receive = self.start_receive(&mut engine, from, lease.write(buffer));
+            self.complete(&mut engine, &mut smallvec![receive])
+        })
+    }
+
+    fn start_receive(&self, engine: &mut Engine, from: usize, region: Region) -> Started {
+        let (pattern, len, target) = (self.pattern(from), region.len(), Target::Truncating);
+        (engine.start_receive(pattern, Some(region), target, Deadline::Never, None), Some(len))
     }
 
     #[inline(never)]
@@ -162,39 +186,33 @@ impl<'a> Team<'a> {
                     }
                 }
                 for (from, buffer) in receives.by_ref().take(WINDOW) {
-                    let (pattern, len, never) = (self.pattern(from), buffer.len(), Deadline::Never);
-                    if pending.is_empty() && self.receive_by_lane(from, buffer) {
+                    if pending.is_empty() && self.receive_if_soon(from, buffer)? {
                         continue;
                     }
-                    let mut engine = engine();
-                    if pending.is_empty()
-                        && let Some(status) = engine.copy_soon(pattern, buffer, never)
-                    {
-                        self.check(status, len)?;
-                        continue;
-                    }
-                    let region = Some(lease.write(buffer));
-                    let id = engine.start_receive(pattern, region, Target::Truncating, never, None);
-                    pending.push((id, Some(len)));
+                    pending.push(self.start_receive(&mut engine(), from, lease.write(buffer)));
                 }
-                if pending.is_empty() {
-                    continue;
-                }
-                let mut engine = engine();
-                if let Err(error) = self.complete(&mut engine, &mut pending) {
-                    for (id, _) in pending {
-                        engine.stop(id, Error::Cancelled);
-                        drop(engine.collect(id));
-                    }
-                    return Err(error);
-                }
+                self.complete(&mut engine(), &mut pending)?;
             }
             Ok(())
         })
     }
 
-    /// Collects requests until none is left, one fails, or another rank's call has.
+    /// Ends all the requests. After a failure, the rest are cancelled.
+    #[inline]
     fn complete(&self, engine: &mut Engine, pending: &mut Pending) -> Result<()> {
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let result = self.collect(engine, pending);
+        for (id, _) in pending.drain(..) {
+            engine.stop(id, Error::Cancelled);
+            drop(engine.collect(id));
+        }
+        result
+    }
+
+    /// Collects requests until none is left, one fails, or another rank's call has.
+    fn collect(&self, engine: &mut Engine, pending: &mut Pending) -> Result<()> {
         let Call { group, number, .. } = *self.call;
         while !pending.is_empty() {
             let (ids, mut seen) = (pending.iter().map(|pending| pending.0), None);

@@ -46,8 +46,8 @@ use peers::PeerState;
 pub use progress::Look;
 use receive::Arrival;
 pub use receive::Target;
+pub use requests::{Outcome, RequestId, ScopeId};
 use requests::{Request, ScopeState};
-pub use requests::{RequestId, ScopeId};
 use rustc_hash::FxHashMap;
 pub use send::Mode;
 use slab::Slab;
@@ -129,6 +129,11 @@ impl Engine {
             pulling: VecDeque::new(),
             pushing: VecDeque::new(),
         }
+    }
+
+    /// Says that the job has more ranks on this node than CPUs.
+    pub fn expect_crowd(&mut self) {
+        self.pace.is_crowded = true;
     }
 
     /// For a close that has no caller to return its result to.

@@ -1,7 +1,5 @@
 //! The sender's side of an offered message.
 
-use slotmap::{Key, KeyData};
-
 use super::requests::{Request, State};
 use super::send::{Queued, Send, Stage};
 use super::{Engine, RequestId};
@@ -25,7 +23,7 @@ impl Engine {
 
     /// The send that a peer's answer is about, unless it has ended or is already streaming.
     fn offered(&self, peer: usize, transfer: TransferId) -> Option<RequestId> {
-        let id = KeyData::from_ffi(transfer).into();
+        let id = RequestId::from_word(transfer);
         let request = self.requests.get(id).filter(|request| request.peer == peer)?;
         (request.outgoing()?.0.stage == Stage::Offered).then_some(id)
     }
@@ -95,7 +93,7 @@ impl Engine {
 
     /// Takes the peer's oldest stream one step. False if it has to wait.
     fn advance_stream(&mut self, peer: usize, id: RequestId) -> bool {
-        let transfer = id.data().as_ffi();
+        let transfer = id.to_word();
         if let Some(Request { state: State::Send(send), .. }) = self.requests.get_mut(id)
             && let Some(write) = &mut send.write
         {
@@ -149,7 +147,7 @@ impl Engine {
             Step::Completed => {
                 let (status, copy) = (self.sent_status(id), self.send_state(id).direct.take());
                 self.requests[id].state = State::Confirming(status);
-                self.enqueue(peer, Queued::Control(Frame::Given(id.data().as_ffi()), Some(id)));
+                self.enqueue(peer, Queued::Control(Frame::Given(id.to_word()), Some(id)));
                 copy.map(|copy| self.links.end_copy(peer, *copy));
             }
         }
@@ -164,7 +162,7 @@ impl Engine {
             (self.requests[id].peer, self.send_state(id).stage != Stage::Queued);
         self.fail(id, reason);
         if was_offered {
-            self.enqueue(peer, Queued::Control(Frame::Withdraw(id.data().as_ffi()), None));
+            self.enqueue(peer, Queued::Control(Frame::Withdraw(id.to_word()), None));
         }
     }
 

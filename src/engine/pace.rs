@@ -32,6 +32,9 @@ pub struct Pace {
     company: Company,
     /// How long a wait stays awake.
     patience: Duration,
+    /// Whether the job's own ranks take turns on the cores. Those that compute are then doing what
+    /// we wait for, and being woken ahead of them would only interrupt that.
+    pub is_crowded: bool,
     /// Since the last count of switches, and what that was.
     yields: u32,
     switches: u64,
@@ -57,7 +60,14 @@ pub enum Rest {
 
 impl Pace {
     pub fn new(patience: Duration) -> Self {
-        Self { company: Company::None, patience, yields: 0, switches: 0, lost_slices: 0 }
+        Self {
+            company: Company::None,
+            patience,
+            is_crowded: false,
+            yields: 0,
+            switches: 0,
+            lost_slices: 0,
+        }
     }
 
     /// How many times a wait may spin without asking.
@@ -108,7 +118,7 @@ impl Pace {
         std::thread::yield_now();
         let after = Instant::now();
         self.yields += 1;
-        if after - before > SLICE {
+        if after - before > SLICE && !self.is_crowded {
             let memory = SLICE_MEMORY[self.lost_slices.min(SLICE_MEMORY.len() - 1)];
             let until = after + (after - before).min(SLICE * 10) * memory;
             (self.company, self.yields) = (Company::Greedy { until }, 0);
@@ -118,8 +128,8 @@ impl Pace {
                 (self.yields, self.lost_slices) = (0, 0);
             }
             let switches = crate::sys::process::forced_switches();
-            let is_crowded = switches != std::mem::replace(&mut self.switches, switches);
-            self.company = if is_crowded { Company::Brief } else { Company::None };
+            let is_shared = switches != std::mem::replace(&mut self.switches, switches);
+            self.company = if is_shared { Company::Brief } else { Company::None };
         }
     }
 }

@@ -12,6 +12,18 @@ slotmap::new_key_type! {
     pub struct RequestId;
 }
 
+impl RequestId {
+    #[inline(always)]
+    pub fn to_word(self) -> u64 {
+        slotmap::Key::data(&self).as_ffi()
+    }
+
+    #[inline(always)]
+    pub fn from_word(word: u64) -> Self {
+        slotmap::KeyData::from_ffi(word).into()
+    }
+}
+
 pub type ScopeId = usize;
 pub type Outcome = Result<Status, Box<Error>>;
 
@@ -95,6 +107,13 @@ impl Engine {
         overwrite(&mut request.buffer, region.map_or(Buffer::None, Buffer::Lent));
         overwrite(&mut request.state, state());
         id
+    }
+
+    /// For a transfer that took a shortcut, and whose status has no other place.
+    pub fn add_done_request(&mut self, status: Status) -> RequestId {
+        let state = State::Done(Ok(status));
+        let (peer, buffer) = (status.source, Buffer::None);
+        self.requests.insert(Request { peer, buffer, state, scope: None, has_handle: true })
     }
 
     #[inline(never)]
@@ -188,24 +207,28 @@ impl Engine {
         self.wait(deadline, |engine, look| engine.first_done(ids.clone(), look, &mut seen))
     }
 
-    /// Waits until all the requests are done, or one has failed.
+    /// Waits until all the requests are done, or one has failed. `None` at the deadline.
     #[inline]
-    pub fn wait_all(&mut self, ids: impl Iterator<Item = RequestId> + Clone) {
+    pub fn wait_all(
+        &mut self,
+        ids: impl Iterator<Item = RequestId> + Clone,
+        deadline: Deadline,
+    ) -> Option<()> {
         let (mut rest, mut seen) = (ids.clone().peekable(), 0);
-        self.wait(Deadline::Never, |engine, look| {
+        self.wait(deadline, |engine, look| {
             if look != Look::Quick {
                 rest.clone().any(|id| engine.cancel_if_hopeless(id, look));
             }
             while rest.next_if(|&id| engine.is_done(id)).is_some() {}
             let is_news = std::mem::replace(&mut seen, engine.failures) != engine.failures;
-            (rest.peek().is_none() || is_news && ids.clone().any(|id| engine.has_failed(id)))
+            (rest.peek().is_none() || is_news && ids.clone().any(|id| engine.failure(id).is_some()))
                 .then_some(())
-        });
+        })
     }
 
     #[inline]
-    pub fn has_failed(&self, id: RequestId) -> bool {
-        matches!(self.requests[id].state, State::Done(Err(_)))
+    pub fn failure(&self, id: RequestId) -> Option<&Error> {
+        if let State::Done(Err(error)) = &self.requests[id].state { Some(error) } else { None }
     }
 
     /// One look of a wait for any of the requests. `seen` starts as `None`, and is kept for the next.
@@ -398,10 +421,7 @@ impl Engine {
     ) -> Result<Status> {
         let both = [send, receive];
         let first = self.wait_any(both.into_iter(), deadline).map(|index| both[index]);
-        let failure = first.and_then(|id| match &self.requests[id].state {
-            State::Done(Err(error)) => Some((**error).clone()),
-            _ => None,
-        });
+        let failure = first.and_then(|id| self.failure(id).cloned());
         let failure = match failure {
             // That must not take our send down with it, nor leave the peer's waiting as ours does.
             Some(Error::TooLong { .. }) => self.fetch_unmatched(pattern).err(),

@@ -1,7 +1,5 @@
 //! A send, from the call to its first frame.
 
-use slotmap::Key;
-
 use super::progress::Look;
 use super::requests::{Buffer, Request, State};
 use super::{Engine, RequestId, ScopeId};
@@ -16,7 +14,7 @@ use crate::{Deadline, Error, Result, Status};
 /// Messages up to this size are sent whole.
 const EAGER_LIMIT: usize = 8 << 10;
 /// As that within a node, where a stream of one chunk would only add an offer.
-pub(super) const LOCAL_EAGER_LIMIT: usize = 16 << 10;
+pub(super) const LOCAL_EAGER_LIMIT: usize = 32 << 10;
 /// Messages up to this size are streamed without asking, which saves a round trip.
 const STREAM_LIMIT: usize = 256 << 10;
 /// Below this, a system call costs more than a second copy.
@@ -294,7 +292,7 @@ impl Engine {
             self.finish_once_flushed(peer, id, Status::sent(peer, label, len));
             return Ok(true);
         }
-        let transfer = id.data().as_ffi();
+        let transfer = id.to_word();
         let request = &mut self.requests[id];
         let State::Send(send) = &mut request.state else { unreachable!("checked above") };
         let prefers_kernel = match self.config.large_copy {

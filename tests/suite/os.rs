@@ -221,5 +221,5 @@ pub fn trace(body: impl FnOnce()) -> Costs {
 /// Starts a receive that stores what fits of a longer message, and waits for it.
 pub fn receive_truncated(source: &nearwire::Receiver, buffer: &mut [u8]) -> nearwire::Status {
     // SAFETY: the buffer is borrowed until the wait is over.
-    unsafe { nearwire::raw::irecv(source, 0, buffer.into(), true) }.unwrap().wait().unwrap().0
+    unsafe { nearwire::raw::irecv(source, 0, buffer.into(), true) }.unwrap().wait().unwrap()
 }

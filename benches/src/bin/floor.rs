@@ -6,7 +6,7 @@
 
 use std::ptr::NonNull;
 
-use nearwire::{Channel, Request, Tag, World};
+use nearwire::{Channel, Tag, World};
 use nearwire_benches::bare::{Bare, LARGEST};
 use nearwire_benches::{Arena, WINDOW, agree_over, consume, ping_pong, produce, window};
 
@@ -150,7 +150,7 @@ impl<A: FnMut(f64) -> f64> Bench<A> {
     #[allow(unsafe_code)]
     fn windowed(&mut self, len: usize) {
         let Self { arena, channel, bare, leads, .. } = self;
-        let (mut buffer, mut requests) = (vec![1u8; len], Vec::<Request<()>>::new());
+        let (mut buffer, mut requests) = (vec![1u8; len], Vec::<nearwire::raw::Operation>::new());
         let bytes = NonNull::from(&mut buffer[..]);
         let ours = || {
             // SAFETY: the buffer outlives the requests, and nothing reads what they write.

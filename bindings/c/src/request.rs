@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr;
 
-use nearwire::{Failed, Request, Result, Status, raw};
-use nearwire_bindings_common::Immediate;
+use nearwire::raw::{self, Immediate, Operation};
+use nearwire::{Deadline, Error, Result, Status};
 
 use crate::arguments::{self, array, bytes, deadline, given, invalid, nw_status};
 use crate::channel::{nw_channel, receiver, sender};
@@ -13,7 +13,7 @@ use crate::error::guard;
 use crate::pool::{Pooled, pooled};
 
 /// A send or a receive that is under way. It moves during any wait on its endpoint.
-pub struct nw_request(Request<()>);
+pub struct nw_request(Operation);
 pooled!(nw_request);
 
 /// Null, an [`Immediate`], or a box.
@@ -33,12 +33,12 @@ impl Handle {
     #[inline(always)]
     fn start(
         place: Option<&mut MaybeUninit<*mut nw_request>>,
-        start: impl FnOnce() -> Result<Request<()>>,
+        start: impl FnOnce() -> Result<Operation>,
     ) -> Result<()> {
         let place = given("request", place)?.write(ptr::null_mut());
         let request = ManuallyDrop::new(start()?);
-        *place = match raw::immediate_status(&request).and_then(Immediate::pack) {
-            Some(handle) => ptr::without_provenance_mut(handle),
+        *place = match request.immediate() {
+            Some(immediate) => ptr::without_provenance_mut(immediate.handle()),
             None => Box::into_raw(nw_request::boxed(|| {
                 Ok(nw_request(ManuallyDrop::into_inner(request)))
             })?),
@@ -48,11 +48,11 @@ impl Handle {
 
     #[inline(always)]
     fn is_immediate(&self) -> bool {
-        Immediate::unpack(self.0.addr()).is_some()
+        Immediate::from_handle(self.0.addr()).is_some()
     }
 
     #[inline(always)]
-    fn request(&self) -> Option<&Request<()>> {
+    fn request(&self) -> Option<&Operation> {
         if self.is_immediate() {
             return None;
         }
@@ -63,16 +63,16 @@ impl Handle {
     #[inline(always)]
     fn end(
         &mut self,
-        how: impl FnOnce(Request<()>) -> Result<(Status, ()), Failed<()>>,
+        how: impl FnOnce(Operation) -> Result<Status, Box<Error>>,
         status: Option<&mut MaybeUninit<nw_status>>,
     ) -> Result<()> {
         let handle = std::mem::replace(&mut self.0, ptr::null_mut());
-        if let Some(Immediate { source, tag, len }) = Immediate::unpack(handle.addr()) {
-            let found = nw_status { source: source as c_int, tag: tag as c_int, len };
-            status.map(|status| status.write(found));
+        if let Some(immediate) = Immediate::from_handle(handle.addr()) {
+            nw_status::store(status, immediate.status());
         } else if !handle.is_null() {
             // SAFETY: it is a box, which nothing else refers to now.
-            nw_status::store(status, how(unsafe { Box::from_raw(handle) }.unboxed().0)?.0);
+            let request = unsafe { Box::from_raw(handle) }.unboxed().0;
+            nw_status::store(status, how(request).map_err(|error| *error)?);
         }
         Ok(())
     }
@@ -87,7 +87,7 @@ impl Handle {
     }
 }
 
-fn live(requests: &[Handle]) -> impl Iterator<Item = &Request<()>> + Clone {
+fn live(requests: &[Handle]) -> impl Iterator<Item = &Operation> + Clone {
     requests.iter().filter_map(Handle::request)
 }
 
@@ -151,8 +151,8 @@ pub unsafe extern "C" fn nw_wait_all(
     guard(|| {
         // SAFETY: the caller's promise.
         let requests = unsafe { array("requests", requests.cast::<Handle>(), count)?.as_mut() };
-        if let Some(failed) = nearwire::wait_all(live(requests))? {
-            return requests[position_of(requests, failed)].wait(None);
+        if let Some(failed) = Operation::wait_all(live(requests), Deadline::Never)? {
+            return requests[position_of(requests, failed.0)].wait(None);
         }
         requests.iter_mut().enumerate().try_for_each(|(position, request)| {
             // SAFETY: the caller's promise: there is no status, or one for each request.
@@ -182,7 +182,7 @@ pub unsafe extern "C" fn nw_wait_any(
         let deadline = deadline(timeout)?;
         *position = match requests.iter().position(Handle::is_immediate) {
             Some(position) => position,
-            None => position_of(requests, nearwire::wait_any_deadline(live(requests), deadline)?),
+            None => position_of(requests, Operation::wait_any(live(requests), deadline)?),
         };
         requests[*position].wait(status)
     })
@@ -198,7 +198,7 @@ pub unsafe extern "C" fn nw_test(
     guard(|| {
         // SAFETY: the caller's promise.
         let (request, is_done) = (unsafe { Handle::at(request) }?, given("is_done", is_done)?);
-        match is_done.write(request.request().is_none_or(Request::test).into()) {
+        match is_done.write(request.request().is_none_or(Operation::test).into()) {
             0 => Ok(()),
             _ => request.wait(status),
         }
@@ -213,5 +213,5 @@ pub unsafe extern "C" fn nw_cancel(
     status: Option<&mut MaybeUninit<nw_status>>,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    guard(|| unsafe { Handle::at(request) }?.end(Request::cancel, status))
+    guard(|| unsafe { Handle::at(request) }?.end(Operation::cancel, status))
 }

@@ -1,9 +1,6 @@
 //! What the bindings share: chiefly the built-in operators, with their type chosen at run time.
 
-mod immediate;
-
 use bytemuck::{Pod, try_cast_slice, try_cast_slice_mut};
-pub use immediate::Immediate;
 use nearwire::{
     And, BitAnd, BitOr, BitXor, Max, MaxLoc, Min, MinLoc, Operator, Or, Product, Sum, Xor,
 };

@@ -142,7 +142,7 @@ impl<'a, H: Handle, T> View<'a, H, T> {
 
 #[cfg(test)]
 mod tests {
-    use nearwire_bindings_common::Immediate;
+    use nearwire::raw::Immediate;
 
     use super::*;
 
@@ -151,7 +151,7 @@ mod tests {
         for version in [1, 3, (1 << 31) - 1, (1 << 31) + 1, u32::MAX] {
             let key = KeyData::from_ffi(u64::from(version) << 32 | 5).into();
             let handle = Table::<MPI_Request, ()>::handle(key);
-            assert!(Immediate::unpack(handle.into()).is_none());
+            assert!(Immediate::from_handle(handle.into()).is_none());
             assert_eq!(Table::<MPI_Request, ()>::key(handle), key);
         }
     }

@@ -42,7 +42,7 @@ impl Orphans {
     }
 
     pub fn finish_buffered(&self) -> Result {
-        self.buffered.take().into_iter().map(|send| send.finish().1).fold(Ok(()), Result::and)
+        self.buffered.take().into_iter().map(|send| send.finish(drop)).fold(Ok(()), Result::and)
     }
 
     /// For the end of every call that makes progress.
@@ -56,7 +56,9 @@ impl Orphans {
     #[cold]
     fn unpack_done(&self) {
         let mut staged = self.staged.borrow_mut();
-        staged.extract_if(.., |orphan| orphan.is_done()).for_each(|orphan| drop(orphan.finish()));
+        staged
+            .extract_if(.., |orphan| orphan.is_done())
+            .for_each(|orphan| drop(orphan.finish(drop)));
         self.has_staged.set(!staged.is_empty());
     }
 }

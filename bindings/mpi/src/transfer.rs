@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::ptr::NonNull;
 use std::rc::Rc;
 
-use nearwire::{ANY_TAG, Channel, Error, Failed, Receiver, Status, Tag, Transport, raw};
-use nearwire_bindings_common::Immediate;
+use nearwire::raw::{self, Immediate, Operation};
+use nearwire::{ANY_TAG, Channel, Error, Receiver, Status, Tag, Transport};
 
 use crate::abi::*;
 use crate::comm::Comm;
@@ -39,8 +39,7 @@ impl MPI_Status {
     /// That of a request which was complete from the start, and so is in no table.
     #[inline(always)]
     pub fn in_handle(handle: MPI_Request) -> Option<Self> {
-        let Immediate { source, tag, len } = Immediate::unpack(handle.into())?;
-        Some(Self::new(source as c_int, tag as c_int, len))
+        Immediate::from_handle(handle.into()).map(|immediate| Self::of(immediate.status()))
     }
 
     pub fn len(&self) -> usize {
@@ -77,13 +76,13 @@ pub fn send_packed(channel: &Channel, tag: Tag, data: &Data) -> bool {
 
 /// Unpacks a message from where it lies.
 #[inline(never)]
-pub fn receive_packed(source: &Receiver, tag: Tag, data: &Data) -> Outcome {
+pub fn receive_packed(source: &Receiver, tag: Tag, data: &Data, report: impl Report) -> Result {
     match source.recv(tag) {
         Ok(message) => {
             data.unpack(&message);
-            received(message.status(), data.len())
+            received(message.status(), data.len(), report)
         }
-        Err(error) => (MPI_Status::EMPTY, Err(error.into())),
+        Err(error) => failed(error, report),
     }
 }
 
@@ -119,28 +118,27 @@ pub struct Matched {
     transfer: Transfer,
 }
 
-/// A send or a receive that has been started.
+/// A send or a receive that has been started. All its fields are words, which move in registers.
 pub struct Transfer {
-    /// Before `staging`, so that it is dropped first.
-    stage: Stage,
-    /// For a receive, the bytes that the program has room for.
-    capacity: Option<usize>,
-    staging: Option<Box<Staging>>,
+    /// Before `extra`, so that it is dropped first.
+    operation: Operation,
+    /// For a receive, the bytes that the program has room for. Otherwise [`NO_RECEIVE`].
+    capacity: usize,
+    extra: Option<Box<Extra>>,
 }
 
-enum Stage {
-    Running(nearwire::Request<()>),
-    Over(Box<Outcome>),
+const NO_RECEIVE: usize = usize::MAX;
+
+enum Extra {
+    /// The bytes that nearwire moves in place of the program's, and for a receive where they belong.
+    Staged { bytes: Vec<u8>, target: Data },
+    /// It has ended already.
+    Over(MPI_Status, Result),
 }
 
-/// The bytes that nearwire moves in place of the program's, and for a receive where they belong.
-struct Staging {
-    bytes: Vec<u8>,
-    target: Data,
-}
-
-/// A failed receive can have a status too.
-pub type Outcome = (MPI_Status, Result);
+/// Takes the status of a transfer. A failed one has a status too.
+pub trait Report: FnOnce(MPI_Status) {}
+impl<F: FnOnce(MPI_Status)> Report for F {}
 
 impl Plan {
     /// # Safety
@@ -203,13 +201,13 @@ impl Plan {
             }
             _ => self.data.read()?,
         };
-        let (bytes, staging) = match packed {
+        let (bytes, extra) = match packed {
             Cow::Borrowed(bytes) => (NonNull::from(bytes), None),
-            Cow::Owned(bytes) => Staging::new(bytes, Data::NONE),
+            Cow::Owned(bytes) => Extra::stage(bytes, Data::NONE),
         };
         // SAFETY: the program leaves its buffer alone until the request ends, and ours outlives that.
-        let request = unsafe { raw::isend(channel, tag, bytes, self.kind == Kind::Synchronous) }?;
-        let transfer = Transfer { stage: Stage::Running(request), capacity: None, staging };
+        let operation = unsafe { raw::isend(channel, tag, bytes, self.kind == Kind::Synchronous) }?;
+        let transfer = Transfer { operation, capacity: NO_RECEIVE, extra };
         if self.kind != Kind::Buffered {
             return Ok(transfer);
         }
@@ -218,25 +216,33 @@ impl Plan {
     }
 }
 
-impl Staging {
-    fn new(bytes: Vec<u8>, target: Data) -> (NonNull<[u8]>, Option<Box<Self>>) {
-        let mut staging = Box::new(Self { bytes, target });
-        (NonNull::from(&mut staging.bytes[..]), Some(staging))
+impl Extra {
+    fn stage(mut bytes: Vec<u8>, target: Data) -> (NonNull<[u8]>, Option<Box<Self>>) {
+        let place = NonNull::new(bytes.as_mut_ptr()).expect("a vector's pointer is not null");
+        let place = NonNull::slice_from_raw_parts(place, bytes.len());
+        (place, Some(Box::new(Self::Staged { bytes, target })))
     }
 }
 
 impl Transfer {
+    #[inline(always)]
     pub fn over(status: MPI_Status) -> Self {
-        Self { stage: Stage::Over(Box::new((status, Ok(())))), capacity: None, staging: None }
+        Self::ended(status, Ok(()))
+    }
+
+    #[inline(always)]
+    fn ended(status: MPI_Status, result: Result) -> Self {
+        let extra = Some(Box::new(Extra::Over(status, result)));
+        Self { operation: Operation::NONE, capacity: NO_RECEIVE, extra }
     }
 
     #[inline(always)]
     pub fn receive(source: &Receiver, tag: Tag, data: &Data) -> Result<Self> {
-        let (bytes, staging) = match *data {
+        let (bytes, extra) = match *data {
             Data::Contiguous(bytes) => (bytes, None),
-            _ => Staging::new(zeroed(data.len())?, data.clone()),
+            _ => Extra::stage(zeroed(data.len())?, data.clone()),
         };
-        Self::receive_into(source, tag, bytes, staging)
+        Self::receive_into(source, tag, bytes, extra)
     }
 
     #[inline(always)]
@@ -244,100 +250,110 @@ impl Transfer {
         source: &Receiver,
         tag: Tag,
         bytes: NonNull<[u8]>,
-        staging: Option<Box<Staging>>,
+        extra: Option<Box<Extra>>,
     ) -> Result<Self> {
         // SAFETY: the program leaves its buffer alone until the request ends, and ours outlives that.
-        let request = unsafe { raw::irecv(source, tag, bytes, true) }?;
-        Ok(Self { stage: Stage::Running(request), capacity: Some(bytes.len()), staging })
+        let operation = unsafe { raw::irecv(source, tag, bytes, true) }?;
+        Ok(Self { operation, capacity: bytes.len(), extra })
     }
 
-    /// `None` if there is nothing to wait for.
     #[inline(always)]
-    pub fn running(&self) -> Option<&nearwire::Request<()>> {
-        if let Stage::Running(request) = &self.stage { Some(request) } else { None }
+    pub fn operation(&self) -> &Operation {
+        &self.operation
     }
 
     /// A handle that can take its place, if it was complete from the start.
     #[inline(always)]
     pub fn as_handle(&self) -> Option<MPI_Request> {
-        let status = raw::immediate_status(self.running().filter(|_| self.staging.is_none())?)?;
-        Immediate::pack(status).map(Into::into)
+        let immediate = self.operation.immediate().filter(|_| self.extra.is_none())?;
+        Some(immediate.handle().into())
     }
 
     pub fn needs_unpacking(&self) -> bool {
-        self.capacity.is_some() && self.staging.is_some()
+        self.capacity != NO_RECEIVE && self.extra.is_some()
     }
 
     pub fn is_done(&self) -> bool {
-        self.running().is_none_or(nearwire::Request::is_done)
+        self.operation.is_done()
     }
 
     pub fn test(&self) -> bool {
-        self.running().is_none_or(nearwire::Request::test)
+        self.operation.test()
     }
 
     /// Waits for it, and stores what it has received.
     #[inline(always)]
-    pub fn finish(self) -> Outcome {
+    pub fn finish(self, report: impl Report) -> Result {
         self.end(
             #[inline(always)]
-            |request| request.wait(),
+            |operation| operation.wait(),
+            report,
         )
     }
 
     /// As [`Self::finish`], but keeps the outcome for later.
     pub fn settle(self) -> Self {
-        Self { stage: Stage::Over(self.finish().into()), capacity: None, staging: None }
+        self.keep(Operation::wait)
     }
 
     /// The status of one that is over.
     pub fn status(&self) -> Option<MPI_Status> {
-        if let Stage::Over(outcome) = &self.stage { Some(outcome.0) } else { None }
+        if let Some(Extra::Over(status, _)) = self.extra.as_deref() { Some(*status) } else { None }
     }
 
     /// A receive that has met its match goes on, since a cancelled one must leave its buffer as it
     /// was. So does a send, which a probe may have promised to its receiver.
     pub fn cancel(self) -> Self {
-        if self.capacity.is_none() || self.running().is_none_or(raw::is_matched) {
-            return self;
-        }
-        Self {
-            stage: Stage::Over(self.end(nearwire::Request::cancel).into()),
-            capacity: None,
-            staging: None,
-        }
+        let goes_on = self.capacity == NO_RECEIVE || self.operation.is_matched();
+        if goes_on { self } else { self.keep(Operation::cancel) }
+    }
+
+    fn keep(self, how: fn(Operation) -> nearwire::Result<Status, Box<Error>>) -> Self {
+        let mut status = MPI_Status::EMPTY;
+        let result = self.end(how, |found| status = found);
+        Self::ended(status, result)
     }
 
     #[inline(always)]
     fn end(
         self,
-        how: impl FnOnce(nearwire::Request<()>) -> std::result::Result<(Status, ()), Failed<()>>,
-    ) -> Outcome {
-        let status = match self.stage {
-            Stage::Over(outcome) => return *outcome,
-            Stage::Running(request) => match how(request) {
-                Ok((status, ())) => status,
-                Err(Failed { error: Error::Cancelled, .. }) => {
-                    return (MPI_Status { is_cancelled: 1, ..MPI_Status::EMPTY }, Ok(()));
-                }
-                Err(failed) => return (MPI_Status::EMPTY, Err(failed.error.into())),
-            },
+        how: impl FnOnce(Operation) -> nearwire::Result<Status, Box<Error>>,
+        report: impl Report,
+    ) -> Result {
+        let Self { operation, capacity, extra } = self;
+        let status = match how(operation) {
+            Ok(status) => status,
+            Err(error) => return failed(*error, report),
         };
-        let Some(capacity) = self.capacity else { return (MPI_Status::EMPTY, Ok(())) };
-        if let Some(staging) = self.staging {
-            staging.target.unpack(&staging.bytes[..status.len.min(capacity)]);
+        match extra.map(|extra| *extra) {
+            Some(Extra::Over(status, result)) => {
+                report(status);
+                return result;
+            }
+            Some(Extra::Staged { bytes, target }) if capacity != NO_RECEIVE => {
+                target.unpack(&bytes[..status.len.min(capacity)]);
+            }
+            _ => {}
         }
-        received(status, capacity)
+        if capacity == NO_RECEIVE {
+            report(MPI_Status::EMPTY);
+            return Ok(());
+        }
+        received(status, capacity, report)
     }
 }
 
 #[inline(always)]
-fn received(status: Status, capacity: usize) -> Outcome {
-    let reported = MPI_Status::of(status);
-    if status.len <= capacity {
-        return (reported, Ok(()));
-    }
-    (MPI_Status { len: capacity.to_ne_bytes(), ..reported }, Err(truncated(status, capacity)))
+fn received(status: Status, capacity: usize, report: impl Report) -> Result {
+    report(MPI_Status { len: status.len.min(capacity).to_ne_bytes(), ..MPI_Status::of(status) });
+    if status.len <= capacity { Ok(()) } else { Err(truncated(status, capacity)) }
+}
+
+#[cold]
+fn failed(error: Error, report: impl Report) -> Result {
+    let is_cancelled = matches!(error, Error::Cancelled);
+    report(MPI_Status { is_cancelled: is_cancelled.into(), ..MPI_Status::EMPTY });
+    if is_cancelled { Ok(()) } else { Err(error.into()) }
 }
 
 #[cold]
@@ -351,14 +367,16 @@ fn truncated(Status { source, tag, len, .. }: Status, capacity: usize) -> Failur
 impl Matched {
     /// Takes the message that a probe has just found.
     pub fn new(comm: Rc<Comm>, found: Status) -> Result<Self> {
-        let (bytes, staging) = Staging::new(zeroed(found.len)?, Data::NONE);
+        let (bytes, extra) = Extra::stage(zeroed(found.len)?, Data::NONE);
         let source = comm.group.channel(found.source)?;
-        Ok(Self { transfer: Transfer::receive_into(&source, found.tag, bytes, staging)?, comm })
+        Ok(Self { transfer: Transfer::receive_into(&source, found.tag, bytes, extra)?, comm })
     }
 
     pub fn deliver_to(mut self, target: Data) -> Transfer {
-        self.transfer.capacity = self.transfer.capacity.min(Some(target.len()));
-        self.transfer.staging.iter_mut().for_each(|staging| staging.target = target.clone());
+        self.transfer.capacity = self.transfer.capacity.min(target.len());
+        if let Some(Extra::Staged { target: place, .. }) = self.transfer.extra.as_deref_mut() {
+            *place = target;
+        }
         self.transfer
     }
 }

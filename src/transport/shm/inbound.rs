@@ -4,7 +4,7 @@ use super::wire::{self, Freight};
 use super::{Link, Shm, segment};
 use crate::bytes::Bytes;
 use crate::ring::BODY;
-use crate::sys::copy;
+use crate::sys::copy_to_read;
 use crate::transport::{Fault, Frame, Front, INLINE, Inline, Payload, Whole, codec};
 use crate::wake::status;
 
@@ -45,7 +45,7 @@ impl Shm {
             Some(freight) => {
                 self.receiving_link(peer)?
                     .remote
-                    .read(freight, |bytes| copy(buffer, bytes))
+                    .read(freight, |bytes| copy_to_read(buffer, bytes))
                     .ok()?;
                 self.pop(peer, freight.cost, &mut [0; BODY]);
             }

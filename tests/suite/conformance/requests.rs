@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use nearwire::{ANY_TAG, Error, Result, wait_any, wait_any_deadline};
+use nearwire::{ANY_TAG, Error, Result, wait_all, wait_all_deadline, wait_any, wait_any_deadline};
 
 use crate::harness::*;
 
@@ -251,11 +251,12 @@ fn waiting_for_all_ends_at_the_first_failure_wherever_it_stands() {
         let (_, other) = pair(&world);
         let mut requests = vec![other.irecv(1, vec![0u8; 9])?, other.irecv(2, vec![0; 9])?];
         other.send(2, &[0u8; 10])?;
-        assert_eq!(nearwire::wait_all(&requests)?, Some(1));
+        assert_fails!(wait_all(&requests), Error::TooLong { .. });
         assert_fails!(requests.remove(1).wait(), Error::TooLong { .. });
+        assert_fails!(wait_all_deadline(&requests, BRIEFLY), Error::Timeout { .. });
         world.barrier()?;
         requests.push(other.isend(1, vec![5; 9])?);
-        assert_eq!(nearwire::wait_all(requests.iter().filter(|request| !request.is_done()))?, None);
+        wait_all(requests.iter().filter(|request| !request.is_done()))?;
         assert!(requests.iter().all(nearwire::Request::is_done));
         world.barrier()
     });

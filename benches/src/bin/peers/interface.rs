@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use libloading::Library;
-use nearwire::{Channel, Receiver, Request, Sum, World, raw};
+use nearwire::{Channel, Receiver, Sum, World, raw};
 
 pub const ANY_SOURCE: c_int = -1;
 
@@ -188,7 +188,7 @@ pub struct Rust {
     world: World,
     channels: Vec<Channel>,
     any: Receiver,
-    requests: Vec<Request<()>>,
+    requests: Vec<raw::Operation>,
 }
 
 impl Rust {

@@ -1,8 +1,8 @@
 //! The wait and test families, and the other calls on requests.
 
+use nearwire::raw::Operation;
 use nearwire::{Deadline, Error};
 
-use super::point_to_point::report;
 use super::prelude::*;
 use crate::handles::View;
 use crate::transfer::{Request, Transfer};
@@ -17,16 +17,21 @@ fn complete(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
     }
     if handle != MPI_REQUEST_NULL {
         let mut found = requests.get_mut(handle)?;
-        let Request { comm, plan, transfer } = &mut *found;
-        if let Some(transfer) = transfer.take() {
-            let result = report(transfer.finish(), status).map_err(|failure| failure.on(comm));
+        let (comm, transfer) = if found.plan.is_some() {
+            (found.comm.clone(), found.transfer.take())
+        } else {
+            drop(found);
+            request.set(MPI_REQUEST_NULL)?;
+            let Request { comm, transfer, .. } = requests.remove(handle)?;
+            (comm, transfer)
+        };
+        if let Some(transfer) = transfer {
+            let result = transfer.finish(
+                #[inline(always)]
+                |found| status.report(found),
+            );
             library()?.orphans.catch_up();
-            if plan.is_none() {
-                drop(found);
-                requests.remove(handle)?;
-                request.set(MPI_REQUEST_NULL)?;
-            }
-            return result;
+            return result.map_err(|failure| failure.on(&comm));
         }
     }
     status.report(MPI_Status::EMPTY);
@@ -106,11 +111,11 @@ impl Requests {
                 return Ok(Ready::At(index));
             }
             let mut active = self.active(table);
-            let running = active.clone().filter_map(|(_, transfer)| transfer.running());
+            let running = active.clone().map(|(_, transfer)| transfer.operation());
             if running.clone().next().is_none() {
                 return Ok(Ready::NoneActive);
             }
-            match nearwire::wait_any_deadline(running, deadline) {
+            match Operation::wait_any(running, deadline) {
                 Ok(position) => {
                     Ok(active.nth(position).map_or(Ready::NoneYet, |(index, _)| Ready::At(index)))
                 }
@@ -124,8 +129,8 @@ impl Requests {
     #[inline(always)]
     fn settle(self) -> Result<bool> {
         library()?.requests.view(|table| {
-            let running = self.active(table).filter_map(|(_, transfer)| transfer.running());
-            Ok(nearwire::wait_all(running)?.is_none())
+            let running = self.active(table).map(|(_, transfer)| transfer.operation());
+            Ok(Operation::wait_all(running, Deadline::Never)?.is_none())
         })
     }
 

@@ -6,15 +6,8 @@ use nearwire::{Error, Receiver, Status, Tag};
 
 use super::prelude::*;
 use crate::transfer::{
-    Kind, Outcome, Plan, Request, Transfer, receive_packed, receive_tag, send_packed, send_tag,
+    Kind, Plan, Request, Transfer, receive_packed, receive_tag, send_packed, send_tag,
 };
-
-/// Gives the program the outcome of a single transfer.
-#[inline(always)]
-pub fn report((found, result): Outcome, status: Out<MPI_Status>) -> Result {
-    status.report(found);
-    result
-}
 
 #[inline(always)]
 fn send(comm: &Comm, plan: Plan) -> Result {
@@ -97,7 +90,7 @@ fn receive(
 ) -> Result {
     #[cold]
     fn truncate(source: &Receiver, tag: Tag, data: Data, status: Out<MPI_Status>) -> Result {
-        report(Transfer::receive(source, tag, &data)?.finish(), status)
+        Transfer::receive(source, tag, &data)?.finish(|found| status.report(found))
     }
     let mut is_too_long = false;
     data.write_start(
@@ -127,7 +120,9 @@ fn receive_only(
     status: Out<MPI_Status>,
 ) -> Result {
     match comm.source(source)? {
-        Some(source) if data.is_scattered() => report(receive_packed(source, tag, data), status),
+        Some(source) if data.is_scattered() => {
+            receive_packed(source, tag, data, |found| status.report(found))
+        }
         Some(source) => receive(
             (source, tag),
             data,
@@ -135,7 +130,10 @@ fn receive_only(
             #[inline(always)]
             |buffer| source.recv_into(tag, buffer),
         ),
-        None => report((MPI_Status::FROM_NOBODY, Ok(())), status),
+        None => {
+            status.report(MPI_Status::FROM_NOBODY);
+            Ok(())
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Probes, and receives of what a probe has matched.
 
-use super::point_to_point::report;
 use super::prelude::*;
 use crate::transfer::{Matched, Request, Transfer, receive_tag};
 
@@ -113,9 +112,9 @@ fn MPI_Mrecv(
 ) -> Result {
     // SAFETY: the caller's promise.
     let (comm, transfer) = deliver(unsafe { Data::new(buf, count, datatype) }?, message)?;
-    let outcome = transfer.finish();
+    let result = transfer.finish(|found| status.report(found));
     library()?.orphans.catch_up();
-    report(outcome, status).map_err(|failure| failure.on(&comm))
+    result.map_err(|failure| failure.on(&comm))
 }
 
 #[apply(export)]
