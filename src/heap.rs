@@ -5,6 +5,9 @@
 //! one store that cannot fail or wait, in any order, and a block that is held delays no other.
 //! The pair *receipt* orders the borrower's reads before the block's next writes.
 //!
+//! A borrower may instead fill the block with a message of its own, and send it back. The ring then
+//! orders its accesses, and no receipt is signed.
+//!
 //! Sizes are powers of two, but a block is backed by memory only as far as it has been used.
 
 use crate::sync::{AtomicU8, Ordering, capacity};
@@ -85,6 +88,12 @@ fn class_of(len: usize) -> usize {
     (len.max(SMALLEST) - 1).ilog2().min(usize::BITS - 2) as usize + 1
 }
 
+/// Whether a block that came with `brought` bytes can go back with `len`.
+#[inline]
+pub fn can_return(brought: usize, len: usize) -> bool {
+    len <= brought && class_of(len) == class_of(brought)
+}
+
 impl<S: Store> Heap<S> {
     pub fn new(store: S) -> Self {
         let class = |_| Class { free: Vec::new(), lent: Vec::new(), scan_at: 0, unused: 0 };
@@ -150,6 +159,16 @@ impl<S: Store> Heap<S> {
     #[inline]
     pub fn lend(&mut self, link: usize, block: Block<S::Memory>) {
         self.classes[usize::from(block.class)].lent.push((link, block));
+    }
+
+    /// Takes back a block in which `link` has sent `len` bytes, if that is one that it was lent.
+    #[inline]
+    pub fn reclaim(&mut self, link: usize, id: u32, len: usize) -> Option<Block<S::Memory>> {
+        let lent = &mut self.classes[class_of(len)].lent;
+        let is_named = |(to, block): &(usize, Block<S::Memory>)| {
+            (*to, block.last_receipt.id) == (link, id) && len <= block.backed
+        };
+        Some(lent.swap_remove(lent.iter().rposition(is_named)?).1)
     }
 
     /// Whether more than `count` blocks of this size are with peers.

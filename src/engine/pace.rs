@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 /// Idle passes between two looks at the clock.
-const SPINS: u32 = 64;
+const SPINS: u32 = 96;
 /// As that, while others want the core.
 const YIELDS: u32 = 16;
 /// How long to spin before the first yield, when the core is ours.
@@ -80,7 +80,7 @@ impl Pace {
     #[inline(always)]
     pub fn linger(&mut self, polls: u32) -> bool {
         if polls < self.spins() {
-            crate::sys::pause(polls);
+            std::hint::spin_loop();
             return true;
         }
         let is_yielding =
@@ -94,7 +94,7 @@ impl Pace {
     #[inline]
     pub fn rest(&mut self, lull: &mut Lull) -> Rest {
         if lull.spins < self.spins() {
-            crate::sys::pause(lull.spins);
+            std::hint::spin_loop();
             lull.spins += 1;
             return Rest::Spun;
         }

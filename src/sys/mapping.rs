@@ -167,11 +167,16 @@ impl Span {
             .then(|| unsafe { std::slice::from_raw_parts(self.start.as_ptr().add(offset), len) })
     }
 
-    /// Fills a range that its owner has offered for that.
-    pub fn write(&self, bytes: &[u8]) {
-        // SAFETY: the range is mapped while `self` lives, and its owner keeps others out.
-        let target = unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) };
-        super::copy(target, bytes);
+    /// Fills a part that its owner has offered for that.
+    #[inline]
+    pub fn write_part(&self, offset: usize, bytes: &[u8]) -> Option<()> {
+        self.holds(offset, bytes.len()).then(|| {
+            // SAFETY: the range is mapped while `self` lives, and its owner keeps others out.
+            let target = unsafe {
+                std::slice::from_raw_parts_mut(self.start.as_ptr().add(offset), bytes.len())
+            };
+            super::copy(target, bytes);
+        })
     }
 
     /// The `T` at `offset`, if that is in range and aligned.

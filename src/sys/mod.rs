@@ -36,28 +36,11 @@ pub fn out_of_files(action: &'static str, more: usize) -> Error {
 /// Copies between slices of one length, at a speed that does not depend on their alignment.
 #[inline]
 pub fn copy(target: &mut [u8], source: &[u8]) {
+    // Above this, glibc uses `rep movsb`.
+    const STEP: usize = 2048;
     if source.len() <= STEP || !is_string_copy_slow(target, source) {
         return target.copy_from_slice(source);
     }
-    copy_in_steps(target, source);
-}
-
-/// As [`copy`], of a message that the program is about to read.
-///
-/// What vector moves have stored can be read at once. After `rep movsb` that takes a quarter of the
-/// latency of 4 KiB, and is won back only once the two buffers outgrow the first cache.
-#[inline]
-pub fn copy_to_read(target: &mut [u8], source: &[u8]) {
-    if (STEP + 1..=16 << 10).contains(&source.len()) {
-        return copy_in_steps(target, source);
-    }
-    copy(target, source)
-}
-
-/// Above this length, glibc uses `rep movsb`.
-const STEP: usize = 2048;
-
-fn copy_in_steps(target: &mut [u8], source: &[u8]) {
     assert_eq!(target.len(), source.len());
     for (target, source) in target.chunks_mut(STEP).zip(source.chunks(STEP)) {
         target.copy_from_slice(source);
@@ -96,20 +79,6 @@ pub fn vectorized(body: impl FnOnce()) {
         return unsafe { with_avx2(body) };
     }
     body()
-}
-
-/// Waits between two polls, of which `polls` have failed.
-///
-/// A reply that has not come at once is from a distant core. Each poll then contends with the write
-/// that it waits for, and polling less often brings the reply sooner.
-#[inline]
-pub fn pause(polls: u32) {
-    const EAGER_POLLS: u32 = 8;
-    std::hint::spin_loop();
-    if polls >= EAGER_POLLS {
-        std::hint::spin_loop();
-        std::hint::spin_loop();
-    }
 }
 
 /// A number that nobody else can guess.

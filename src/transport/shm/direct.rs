@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::segment::Address;
-use super::{Block, Shm, View};
+use super::{Block, Freight, Shm, View};
 use crate::claims::{Claim, Claims, MAX_PIECES, Reach, Side};
 use crate::sys::mapping::Mapped;
 use crate::sys::region::Region;
@@ -109,7 +109,7 @@ impl Shm {
         let claims = block.memory.bytes.span().overlay(0).expect("blocks are aligned");
         let (len, way) = (source.len(), Way::Direct(self.place_of(source)));
         let offer = Frame::Offer { label, id, len, way };
-        self.push_frame(peer, 1, offer, Some((&block, size_of::<Claims>())));
+        self.push_frame(peer, offer, Freight::in_block(&block, size_of::<Claims>(), 1));
         Ok(DirectCopy::new(claims, Hold::Sender(block), len, None))
     }
 
@@ -200,10 +200,7 @@ impl Shm {
     pub fn push_piece(&mut self, peer: usize, copy: &DirectCopy, source: &[u8]) -> Step {
         self.copy_piece(peer, copy, |range, route| match route {
             Route::Kernel(process, address) => process.write(address, &source[range]),
-            Route::Mapped(span) => {
-                span.write(&source[range]);
-                true
-            }
+            Route::Mapped(span) => span.write_part(0, &source[range]).is_some(),
         })
     }
 

@@ -4,7 +4,7 @@ use super::wire::{self, Freight};
 use super::{Link, Shm, segment};
 use crate::bytes::Bytes;
 use crate::ring::BODY;
-use crate::sys::copy_to_read;
+use crate::sys::copy;
 use crate::transport::{Fault, Frame, Front, INLINE, Inline, Payload, Whole, codec};
 use crate::wake::status;
 
@@ -21,18 +21,11 @@ impl Shm {
     pub fn front(&self, peer: usize) -> Front {
         let Some(Link { lane, .. }) = self.receiving_link(peer) else { return Front::Other };
         let Some(head) = lane.inbound.front() else { return Front::Empty };
-        let label = codec::label(head);
-        if let Some(len) = wire::inline_len(head) {
-            Front::Message(Whole::buffered(label, len))
-        } else if codec::is_message(head) {
-            let freight = Freight::of(lane.inbound.words());
-            Front::Message(Whole { label, len: freight.len, block: Some(freight) })
-        } else if wire::is_long(head) {
-            let len = lane.inbound.long_len().filter(|&len| len > INLINE);
-            len.map_or(Front::Other, |len| Front::Message(Whole::buffered(label, len)))
-        } else {
-            Front::Other
+        if codec::is_message(head) {
+            let (label, freight) = (codec::label(head), Freight::of(lane.inbound.words()));
+            return Front::Message(Whole { label, len: freight.len, block: Some(freight) });
         }
+        lane.message_in_ring(head).map_or(Front::Other, Front::Message)
     }
 
     /// Takes the message that [`Self::front`] found, into a buffer of its length. On `None`,
@@ -43,10 +36,7 @@ impl Shm {
             None if buffer.len() <= INLINE => self.pop(peer, 1, buffer),
             None => self.pop_long(peer, buffer),
             Some(freight) => {
-                self.receiving_link(peer)?
-                    .remote
-                    .read(freight, |bytes| copy_to_read(buffer, bytes))
-                    .ok()?;
+                self.read_block(peer, freight, |bytes| copy(buffer, bytes))?;
                 self.pop(peer, freight.cost, &mut [0; BODY]);
             }
         }
@@ -72,9 +62,9 @@ impl Shm {
 
     #[inline(always)]
     fn take_freight(&mut self, peer: usize, freight: Freight) -> Result<Payload, Fault> {
-        let payload = match self.receiving_link(peer) {
-            Some(link) if freight.address.0 != 0 => Payload::Shared(link.remote.view(freight)?),
-            _ if freight.len == 0 => Payload::Inline(0, Inline([0; INLINE])),
+        let payload = match (freight.address.0, freight.len) {
+            (1.., _) => Payload::Shared(self.view_block(peer, freight)?),
+            (0, 0) => Payload::Inline(0, Inline([0; INLINE])),
             _ => return Err(Fault::broken("bytes with no address")),
         };
         self.pop(peer, freight.cost, &mut [0; BODY]);
@@ -115,9 +105,7 @@ impl Shm {
         let Some(head) = lane.inbound.is_attached().then(|| lane.inbound.front()).flatten() else {
             return ending.map_or(Ok(None), |ending| Err(Fault::Ended(ending)));
         };
-        let long_len = wire::is_long(head).then(|| lane.inbound.long_len()).flatten();
-        if let Some(len) = wire::inline_len(head).or(long_len.filter(|&len| len > INLINE)) {
-            let message = Whole::buffered(codec::label(head), len);
+        if let Some(message) = lane.message_in_ring(head) {
             return Ok(Some((Frame::Message(message.label), self.view_front(peer, message)?)));
         }
         let words = lane.inbound.words();

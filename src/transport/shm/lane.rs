@@ -8,10 +8,14 @@ use std::cell::Cell;
 use super::wire;
 use crate::bytes::Bytes;
 use crate::ring::{BODY, Consumer, Head, LONG_BODY, Producer, Replier};
+use crate::sys::coarse_millis;
 use crate::sys::mapping::Flag;
-use crate::sys::{coarse_millis, pause};
-use crate::transport::{INLINE, Inline, Label, Payload, Traffic};
+use crate::transport::{INLINE, Inline, Label, Payload, Traffic, Whole, codec};
 use crate::wake;
+
+/// A reply that has not come after this many polls is from a distant core. Each poll then contends
+/// with the write that it waits for, and polling less often brings the reply sooner.
+const EAGER_POLLS: u32 = 8;
 
 /// The default leads nowhere.
 #[derive(Default)]
@@ -109,7 +113,7 @@ impl Lane {
             if poll == self.spins.get() {
                 return false;
             }
-            pause(poll);
+            (0..if poll < EAGER_POLLS { 1 } else { 3 }).for_each(|_| std::hint::spin_loop());
             poll += 1;
         }
         true
@@ -128,6 +132,14 @@ impl Lane {
         }
         let mut inline = Inline([0; INLINE]);
         self.await_message(label, &mut inline.0[..len]).then_some(Payload::Inline(len, inline))
+    }
+
+    /// The message at the front of the inbound ring, which has this head, if its bytes are there too.
+    #[inline(always)]
+    pub(super) fn message_in_ring(&self, head: Head) -> Option<Whole> {
+        let long_len =
+            || self.inbound.long_len().filter(|&len| wire::is_long(head) && len > INLINE);
+        Some(Whole::buffered(codec::label(head), wire::inline_len(head).or_else(long_len)?))
     }
 
     #[inline(always)]

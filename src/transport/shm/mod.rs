@@ -10,6 +10,7 @@ mod lane;
 mod outbound;
 mod remote;
 mod segment;
+mod spare;
 mod wire;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -57,6 +58,8 @@ struct Link {
     /// Counts the messages that would have fitted the annex, until that is open.
     sends_before_annex: Option<u8>,
     remote: Rc<Remote>,
+    /// A block of the peer's that we have read, and may answer in.
+    spare: Option<Freight>,
     /// Whether it has returned credit or made us return some since it was last asked after.
     has_shown_life: bool,
     can_watch: bool,
@@ -78,6 +81,7 @@ pub struct Shm {
     /// Links whose handles may be taking messages by themselves.
     open_lanes: Vec<usize>,
     no_lane: Rc<Lane>,
+    has_spares: bool,
     /// Links that we have closed, and whose tenants are still there.
     closing: Vec<usize>,
     watcher: Watcher<Mapped<Bell>>,
@@ -106,6 +110,7 @@ impl Shm {
             tenants: Vec::new(),
             open_lanes: Vec::new(),
             no_lane: Rc::default(),
+            has_spares: false,
             closing: Vec::new(),
             watcher: Watcher::new(bell),
             heap: Heap::new(segment),
@@ -157,7 +162,14 @@ impl Shm {
             sends_before_annex: Some(0),
             is_lane_listed: false,
             frames: 0,
-            remote: Rc::new(Remote::new(file, waker, our_number, self.process)),
+            remote: Rc::new(Remote::new(
+                file,
+                waker,
+                our_number,
+                self.process,
+                self.heap.store.receipts.clone(),
+            )),
+            spare: None,
             has_shown_life: false,
             can_watch: details.has_asymmetric_fences & self.card.details.has_asymmetric_fences != 0,
             identity: details.identity,
@@ -266,6 +278,7 @@ impl Shm {
 
     /// Sleeps until there may be news, `also` is readable, or `timeout` passes. May return early.
     pub fn sleep(&mut self, timeout: Option<Duration>, also: Option<BorrowedFd>) {
+        self.give_up_spares();
         self.evict_departed();
         self.trim();
         let trim = self.next_trim.map(|_| Duration::from_millis(TRIM_PERIOD));
@@ -289,6 +302,7 @@ impl Shm {
             self.next_upkeep = now + UPKEEP_PERIOD;
             self.evict_departed();
             self.watcher.unwatch_idle();
+            self.give_up_spares();
             self.trim();
         }
     }

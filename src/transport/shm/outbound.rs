@@ -3,7 +3,7 @@
 //! A frame costs one unit of its ring's credit for each KiB that it carries, so that credit bounds
 //! the heap that a pair ties up as well as the slots.
 
-use super::{Block, Link, Shm, wire};
+use super::{Block, Freight, Link, Shm, wire};
 use crate::ring::{ASSURED_CREDIT, CREDIT, CREDIT_BATCH, Head, LONG_BODY};
 use crate::sys::copy;
 use crate::transport::{Ending, Fault, Frame, INLINE, Label, TransferId};
@@ -21,7 +21,7 @@ const SENDS_BEFORE_ANNEX: u8 = 16;
 const _: () = assert!(TRICKLE_COST <= ASSURED_CREDIT);
 
 #[inline]
-fn cost(len: usize) -> u16 {
+pub(super) fn cost(len: usize) -> u16 {
     len.div_ceil(BYTES_PER_CREDIT).clamp(1, CREDIT_BATCH.into()) as u16
 }
 
@@ -121,26 +121,20 @@ impl Shm {
     }
 
     #[inline(always)]
-    pub(super) fn push_frame(
-        &mut self,
-        peer: usize,
-        cost: u16,
-        frame: Frame,
-        block: Option<(&Block, usize)>,
-    ) {
-        let (head, words) = wire::encode(frame, cost, block);
-        self.push(peer, cost, head, bytemuck::bytes_of(&words));
+    pub(super) fn push_frame(&mut self, peer: usize, frame: Frame, freight: Freight) {
+        let (head, words) = wire::encode(frame, freight);
+        self.push(peer, freight.cost, head, bytemuck::bytes_of(&words));
     }
 
     /// Sends a frame that carries nothing. [`Self::has_room`] must have allowed it.
     pub fn send_bare(&mut self, peer: usize, frame: Frame) {
-        self.push_frame(peer, 1, frame, None);
+        self.push_frame(peer, frame, Freight::bare());
     }
 
     /// Sends a copy of a whole message. [`Self::has_room`] must have allowed it.
     #[inline(always)]
     pub fn send_copy(&mut self, peer: usize, label: Label, bytes: &[u8]) -> Result<(), Fault> {
-        if self.push_short(peer, label, bytes) {
+        if self.push_short(peer, label, bytes) || self.send_in_spare(peer, label, bytes) {
             return Ok(());
         }
         self.send_staged(peer, cost(bytes.len()), Frame::Message(label), bytes, bytes.len())
@@ -152,7 +146,7 @@ impl Shm {
         if self.push_short(peer, label, &block.memory.bytes.bytes()[..len]) {
             return self.heap.free(block);
         }
-        self.push_frame(peer, cost(len), Frame::Message(label), Some((&block, len)));
+        self.push_frame(peer, Frame::Message(label), Freight::in_block(&block, len, cost(len)));
         self.heap.lend(peer, block);
     }
 
@@ -170,7 +164,7 @@ impl Shm {
             _ => self.allocate(block_size)?,
         };
         copy(&mut block.memory.bytes.bytes_mut()[..bytes.len()], bytes);
-        self.push_frame(peer, cost, frame, Some((&block, bytes.len())));
+        self.push_frame(peer, frame, Freight::in_block(&block, bytes.len(), cost));
         self.heap.lend(peer, block);
         Ok(())
     }

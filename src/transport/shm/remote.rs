@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::Lane;
-use super::segment::{self, Address, Header, MAX_BLOCKS};
+use super::segment::{self, Address, Header, MAX_BLOCKS, Receipts};
 use super::wire::Freight;
+use super::{Block, Lane};
 use crate::heap::Receipt;
 use crate::sys::mapping::{MemoryFile, Span};
 use crate::sys::poller::wake;
@@ -30,12 +30,30 @@ pub struct Remote {
     /// False once nobody would read an announcement.
     pub is_listening: Cell<bool>,
     process: ThisProcess,
+    /// For the blocks of ours in which it has sent messages.
+    own_receipts: Receipts,
 }
 
 impl Remote {
-    pub fn new(file: MemoryFile, waker: OwnedFd, link: usize, process: ThisProcess) -> Self {
+    pub fn new(
+        file: MemoryFile,
+        waker: OwnedFd,
+        link: usize,
+        process: ThisProcess,
+        own_receipts: Receipts,
+    ) -> Self {
         let (header, extents, announced) = Default::default();
-        Self { file, waker, link, header, extents, announced, is_listening: true.into(), process }
+        Self {
+            file,
+            waker,
+            link,
+            header,
+            extents,
+            announced,
+            is_listening: true.into(),
+            process,
+            own_receipts,
+        }
     }
 
     #[inline]
@@ -132,22 +150,40 @@ impl Remote {
     #[inline(always)]
     pub(super) fn view(self: &Rc<Self>, block: Freight) -> Result<View, Fault> {
         let receipt = checked_receipt(block)?;
-        Ok(View { span: self.span(block.address, block.len)?, receipt, remote: self.clone() })
+        Ok(View {
+            span: self.span(block.address, block.len)?,
+            receipt,
+            is_ours: false,
+            remote: self.clone(),
+        })
     }
 
-    /// Shows `read` the bytes of a block that the peer is lending us, and gives it back.
+    /// The first `len` bytes of a block of ours, which the caller must count as lent.
+    #[inline(always)]
+    pub(super) fn view_own(self: &Rc<Self>, block: &Block, len: usize) -> View {
+        let span = block.memory.bytes.span().part(0, len).expect("the length is within its class");
+        View { span, receipt: block.receipt(), is_ours: true, remote: self.clone() }
+    }
+
+    /// Writes to the start of a block that [`Self::read`] has shown to be as long.
+    #[inline(always)]
+    pub(super) fn overwrite(&self, address: Address, bytes: &[u8]) {
+        let written = self.in_extent(address, |extent, within| extent.write_part(within, bytes));
+        assert!(written.is_ok(), "the block has been read");
+    }
+
+    /// Shows `read` the bytes of a block that the peer is lending us.
     #[inline(always)]
     pub(super) fn read(&self, block: Freight, read: impl FnOnce(&[u8])) -> Result<(), Fault> {
-        let receipt = checked_receipt(block)?;
+        checked_receipt(block)?;
         self.in_extent(block.address, |extent, within| {
             extent.published_part(within, block.len).map(read)
-        })?;
-        self.sign(receipt);
-        Ok(())
+        })
     }
 
+    /// Gives back a block that has been read.
     #[inline(always)]
-    fn sign(&self, receipt: Receipt) {
+    pub(super) fn sign(&self, receipt: Receipt) {
         self.header.get().inspect(|header| receipt.sign(&*header.receipts));
     }
 }
@@ -168,10 +204,11 @@ impl Drop for Remote {
     }
 }
 
-/// A block of the peer's heap, given back on drop.
+/// A block in which the peer has sent a message, given back on drop.
 pub struct View {
     pub(super) span: Span,
     receipt: Receipt,
+    is_ours: bool,
     remote: Rc<Remote>,
 }
 
@@ -193,6 +230,8 @@ impl Drop for View {
     fn drop(&mut self) {
         if self.remote.process.has_forked() {
             std::mem::forget(self.remote.clone());
+        } else if self.is_ours {
+            self.receipt.sign(&*self.remote.own_receipts);
         } else {
             self.remote.sign(self.receipt);
         }

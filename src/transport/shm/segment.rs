@@ -28,9 +28,11 @@ const FIRST_EXTENT: usize = 256 << 10;
 /// Extents double up to this, which keeps mappings few without wasting address space.
 const LARGEST_SHARED_EXTENT: usize = 64 << 20;
 
+pub type Receipts = Mapped<[AtomicU8; MAX_BLOCKS]>;
+
 pub struct Header {
     pub bell: Mapped<Bell>,
-    pub receipts: Mapped<[AtomicU8; MAX_BLOCKS]>,
+    pub receipts: Receipts,
 }
 
 impl Header {
@@ -116,7 +118,7 @@ impl Memory {
 /// Our own file, as the heap's store.
 pub struct Segment {
     pub file: MemoryFile,
-    receipts: Mapped<[AtomicU8; MAX_BLOCKS]>,
+    pub receipts: Receipts,
     end: u64,
     extents: Vec<(Span, Address)>,
     /// For each block size, what is left of its newest extent.

@@ -35,11 +35,14 @@ pub fn inline_len(head: Head) -> Option<usize> {
 #[derive(Clone, Copy)]
 pub struct Freight {
     pub cost: u16,
-    /// Zero if no block goes with the frame.
+    /// Zero if no block goes with the frame; [`RETURNED`] if that is one of the receiver's own.
     pub address: Address,
     pub len: usize,
     pub receipt: Receipt,
 }
+
+/// No block's address, since those are aligned.
+pub const RETURNED: Address = Address(1);
 
 impl Freight {
     #[inline(always)]
@@ -47,16 +50,23 @@ impl Freight {
         let receipt = Receipt { id: receipt as u32, generation: (receipt >> 32) as u8 };
         Self { cost: cost as u16, address: Address(address), len: len as usize, receipt }
     }
+
+    #[inline(always)]
+    pub fn bare() -> Self {
+        Self { cost: 1, ..Self::of(Words::default()) }
+    }
+
+    #[inline(always)]
+    pub fn in_block(block: &Block, len: usize, cost: u16) -> Self {
+        Self { cost, address: block.memory.address, len, receipt: block.receipt() }
+    }
 }
 
 #[inline(always)]
-pub fn encode(frame: Frame, cost: u16, block: Option<(&Block, usize)>) -> (Head, Words) {
+pub fn encode(frame: Frame, Freight { cost, address, len, receipt }: Freight) -> (Head, Words) {
     let (head, [a, b, c]) = codec::encode(frame);
-    let [address, len, receipt] = block.map_or([0; 3], |(block, len)| {
-        let Receipt { id, generation } = block.receipt();
-        [block.memory.address.0, len as u64, u64::from(generation) << 32 | u64::from(id)]
-    });
-    (head, [cost.into(), address, len, receipt, a, b, c])
+    let receipt = u64::from(receipt.generation) << 32 | u64::from(receipt.id);
+    (head, [cost.into(), address.0, len as u64, receipt, a, b, c])
 }
 
 /// `None` if the entry is not a frame.
