@@ -105,10 +105,15 @@ impl Endpoint {
 
     #[inline]
     pub fn check_same(&self, other: &Self) -> Result<()> {
+        #[cold]
+        fn refuse() -> Error {
+            let reason =
+                "one call cannot wait on two endpoints: use handles of one World or Listener";
+            Error::InvalidArgument(reason.into())
+        }
         if Rc::ptr_eq(&self.0.shared, &other.0.shared) {
             return Ok(());
         }
-        let reason = "one call cannot wait on two endpoints: use handles of one World or Listener";
-        Err(Error::InvalidArgument(reason.into()))
+        Err(refuse())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 
+pub use crate::engine::STREAM_LIMIT;
 use crate::engine::{Mode, Target};
 use crate::request::Kept;
 pub use crate::request::{Immediate, Operation};
@@ -20,21 +21,20 @@ pub unsafe fn isend(
     bytes: NonNull<[u8]>,
     synchronous: bool,
 ) -> Result<Operation> {
-    let mode = if synchronous { Mode::Synchronous } else { Mode::Nonblocking };
+    #[inline(never)]
+    fn start(channel: &Channel, tag: Tag, bytes: NonNull<[u8]>, mode: Mode) -> Result<Operation> {
+        // SAFETY: the promise of `isend`'s caller, which covers the region's whole life.
+        let (view, lend) = unsafe { (bytes.as_ref(), |()| lend(bytes, false)) };
+        Ok(channel.start_send((tag, mode, None), (), |()| view, lend)?.0)
+    }
+    if synchronous {
+        return start(channel, tag, bytes, Mode::Synchronous);
+    }
     // SAFETY: the caller's promise.
-    let now = unsafe { bytes.as_ref() };
-    channel
-        .start_send(
-            (tag, mode, None),
-            (),
-            |()| now,
-            |()| {
-                // SAFETY: the caller's promise covers the region's whole life.
-                let (region, held) = unsafe { Region::from_raw(bytes, false) };
-                (region, Kept::Borrowed(held))
-            },
-        )
-        .map(|(operation, _)| operation)
+    match channel.isend_by_lane(tag, unsafe { bytes.as_ref() }) {
+        Some(done) => Ok(done),
+        None => start(channel, tag, bytes, Mode::Nonblocking),
+    }
 }
 
 /// Starts to receive into `bytes`. If `truncate`, a longer message is consumed all the same: what
@@ -50,21 +50,32 @@ pub unsafe fn irecv(
     bytes: NonNull<[u8]>,
     truncate: bool,
 ) -> Result<Operation> {
-    let target = if truncate { Target::Truncating } else { Target::Buffer };
+    #[inline(never)]
+    fn start(
+        source: &Receiver,
+        tag: Tag,
+        bytes: NonNull<[u8]>,
+        truncate: bool,
+    ) -> Result<Operation> {
+        let target = if truncate { Target::Truncating } else { Target::Buffer };
+        // SAFETY: the promise of `irecv`'s caller. `view` has ended by the time the region is made.
+        let (view, lend) = unsafe { (&mut *bytes.as_ptr(), |()| lend(bytes, true)) };
+        Ok(source.irecv_by_engine((tag, target, None), (), |()| view, lend)?.0)
+    }
     // SAFETY: the caller's promise.
-    let now = unsafe { &mut *bytes.as_ptr() };
-    source
-        .start_receive(
-            (tag, target, None),
-            (),
-            |()| now,
-            |()| {
-                // SAFETY: the caller's promise covers the region's whole life, and `now` has ended.
-                let (region, held) = unsafe { Region::from_raw(bytes, true) };
-                (region, Kept::Borrowed(held))
-            },
-        )
-        .map(|(operation, _)| operation)
+    match source.irecv_by_lane(tag, unsafe { &mut *bytes.as_ptr() }) {
+        Some(done) => Ok(done),
+        None => start(source, tag, bytes, truncate),
+    }
+}
+
+/// # Safety
+/// As for [`Region::from_raw`].
+#[inline(always)]
+unsafe fn lend(bytes: NonNull<[u8]>, writable: bool) -> (Region, Kept<()>) {
+    // SAFETY: the caller's promise.
+    let (region, held) = unsafe { Region::from_raw(bytes, writable) };
+    (region, Kept::Borrowed(held))
 }
 
 /// As [`Loan::send_deadline`], for a loan that would be costly to move. It is empty once sent.

@@ -5,10 +5,12 @@
 //! however long the queues. Shapes that the program never uses cost nothing.
 
 use std::collections::VecDeque;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
+use slotmap::SecondaryMap;
 
+use super::RequestId;
 use super::queues::Queues;
 use crate::transport::Label;
 use crate::{ANY_TAG, Tag};
@@ -26,13 +28,18 @@ pub struct Envelope {
     pub tag: Tag,
 }
 
+/// Eight tags in a row get places in a row, so that a long queue of them seldom misses the cache.
 impl Hash for Envelope {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         let origin = self.source ^ self.context.rotate_left(20);
-        state.write_u64(u64::from(origin) << 32 | u64::from(self.tag));
+        let row = FxBuildHasher.hash_one(u64::from(origin) << 32 | u64::from(self.tag / 8));
+        // The table takes the place from the low bits, and tells neighbours apart by the top ones.
+        state.write_u64(row.wrapping_add(u64::from(self.tag % 8) * (1 | 1 << 57)));
     }
 }
+
+impl nohash_hasher::IsEnabled for Envelope {}
 
 impl Envelope {
     #[inline]
@@ -73,20 +80,22 @@ impl Envelope {
 ///
 /// Most are matched in about the order that they were posted, so they start in a plain list. They
 /// move to the index, each at most once, when a search would go far down it.
-pub struct Posted<R> {
+#[derive(Default)]
+pub struct Posted {
     /// All are younger than those in the index.
-    recent: VecDeque<Entry<R>>,
-    index: Queues<Envelope, (Envelope, R), 1>,
-    by_order: FxHashMap<u64, usize>,
+    recent: VecDeque<Entry>,
+    index: Queues<Envelope, (Envelope, RequestId), 1>,
+    /// Where each of those is in the index.
+    indices: SecondaryMap<RequestId, usize>,
     by_shape: [usize; SHAPES],
     newest: u64,
 }
 
 #[derive(Clone, Copy)]
-struct Entry<R> {
+struct Entry {
     pattern: Envelope,
     order: u64,
-    receive: R,
+    receive: RequestId,
 }
 
 enum Position {
@@ -94,21 +103,14 @@ enum Position {
     Indexed(usize),
 }
 
-impl<R> Default for Posted<R> {
-    fn default() -> Self {
-        let (recent, index, by_order, by_shape, newest) = Default::default();
-        Self { recent, index, by_order, by_shape, newest }
-    }
-}
-
-impl<R: Copy> Posted<R> {
+impl Posted {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.recent.is_empty() && self.index.is_empty()
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, pattern: Envelope, order: u64, receive: R) {
+    pub fn insert(&mut self, pattern: Envelope, order: u64, receive: RequestId) {
         self.recent.push_back(Entry { pattern, order, receive });
         if order < self.newest {
             self.index_all();
@@ -121,27 +123,25 @@ impl<R: Copy> Posted<R> {
         for Entry { pattern, order, receive } in self.recent.drain(..) {
             let index = self.index.insert((pattern, receive), order);
             self.index.link(index, 0, pattern);
-            self.by_order.insert(order, index);
+            self.indices.insert(receive, index);
             self.by_shape[pattern.shape()] += 1;
         }
     }
 
-    /// Removes the receive that was inserted with this order.
-    pub fn remove(&mut self, order: u64) {
-        if self.recent.pop_back_if(|entry| entry.order == order).is_none() {
+    pub fn remove(&mut self, receive: RequestId) {
+        if self.recent.pop_back_if(|entry| entry.receive == receive).is_none() {
             self.index_all();
-            self.remove_at(Position::Indexed(self.by_order[&order]));
+            self.remove_at(Position::Indexed(self.indices[receive]));
         }
     }
 
     #[inline]
-    fn remove_at(&mut self, position: Position) -> Option<R> {
+    fn remove_at(&mut self, position: Position) -> Option<RequestId> {
         let index = match position {
             Position::Recent(place) => return self.recent.remove(place).map(|entry| entry.receive),
             Position::Indexed(index) => index,
         };
         let (pattern, receive) = *self.index.get(index);
-        self.by_order.remove(&self.index.order(index));
         self.index.unlink(index, 0, pattern);
         self.index.remove(index);
         self.by_shape[pattern.shape()] -= 1;
@@ -150,7 +150,7 @@ impl<R: Copy> Posted<R> {
 
     /// Removes the oldest receive that takes this message.
     #[inline]
-    pub fn take(&mut self, message: Envelope) -> Option<R> {
+    pub fn take(&mut self, message: Envelope) -> Option<RequestId> {
         let position = self.find(message)?;
         self.remove_at(position)
     }
@@ -161,7 +161,7 @@ impl<R: Copy> Posted<R> {
 
     /// The oldest receive that takes this message, and its place, if that is quickly found.
     #[inline(always)]
-    pub fn find_recent(&self, message: Envelope) -> Option<(usize, R)> {
+    pub fn find_recent(&self, message: Envelope) -> Option<(usize, RequestId)> {
         if !self.index.is_empty() {
             return None;
         }
@@ -180,8 +180,14 @@ impl<R: Copy> Posted<R> {
 
     #[inline(always)]
     fn search_recent(&self, message: Envelope) -> Option<usize> {
-        let takes = |pattern: Envelope| message.widened(pattern.shape()) == pattern;
-        (0..self.recent.len().min(LONGEST_SEARCH)).find(|&place| takes(self.recent[place].pattern))
+        let takes = |&Entry { pattern, .. }: &Entry| {
+            pattern.admits(message.label())
+                && (pattern.source == message.source || pattern.source() == ANY_SOURCE)
+        };
+        if takes(self.recent.front()?) {
+            return Some(0);
+        }
+        self.recent.iter().take(LONGEST_SEARCH).position(takes)
     }
 
     #[inline]

@@ -49,7 +49,7 @@ pub use receive::Target;
 pub use requests::{Outcome, RequestId, ScopeId};
 use requests::{Request, ScopeState};
 use rustc_hash::FxHashMap;
-pub use send::Mode;
+pub use send::{Mode, STREAM_LIMIT};
 use slab::Slab;
 use slotmap::SlotMap;
 
@@ -88,7 +88,7 @@ pub struct Engine {
 
     /// Numbers receives and arrivals, so that each keeps its place if it has to queue again.
     next_order: u64,
-    posted: Posted<RequestId>,
+    posted: Posted,
     unmatched: Unmatched<Arrival>,
     unmatched_bytes: usize,
     /// The message of the in-place receive that has just finished. Those only ever block.

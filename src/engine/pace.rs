@@ -86,7 +86,7 @@ impl Pace {
         let is_yielding =
             self.company == Company::Brief && polls < YIELDS && !self.patience.is_zero();
         if is_yielding {
-            self.give_way(Instant::now());
+            self.give_way();
         }
         is_yielding
     }
@@ -108,19 +108,19 @@ impl Pace {
             _ if idle >= self.patience => return Rest::Sleep,
             Company::Greedy { until } if now < until => return Rest::Sleep,
             Company::None if idle < SPIN_TIME => {}
-            _ => self.give_way(now),
+            _ => self.give_way(),
         }
         lull.spins = 0;
         Rest::Waited
     }
 
-    fn give_way(&mut self, before: Instant) {
+    fn give_way(&mut self) {
+        let before = (!self.is_crowded).then(Instant::now);
         std::thread::yield_now();
-        let after = Instant::now();
         self.yields += 1;
-        if after - before > SLICE && !self.is_crowded {
+        if let Some(lost) = before.map(|before| before.elapsed()).filter(|&time| time > SLICE) {
             let memory = SLICE_MEMORY[self.lost_slices.min(SLICE_MEMORY.len() - 1)];
-            let until = after + (after - before).min(SLICE * 10) * memory;
+            let until = Instant::now() + lost.min(SLICE * 10) * memory;
             (self.company, self.yields) = (Company::Greedy { until }, 0);
             self.lost_slices += 1;
         } else if self.company != Company::Brief || self.yields >= YIELDS_PER_COUNT {

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use nohash_hasher::{IntMap, IsEnabled};
 use slab::Slab;
 
 const NONE: u32 = u32::MAX;
@@ -25,16 +25,16 @@ struct Node<T, const LANES: usize> {
 /// An item has `LANES` sets of links, and so can be in as many queues. A key keeps to one lane.
 pub struct Queues<K, T, const LANES: usize> {
     nodes: Slab<Node<T, LANES>>,
-    ends: FxHashMap<K, Pair>,
+    ends: IntMap<K, Pair>,
 }
 
 impl<K, T, const LANES: usize> Default for Queues<K, T, LANES> {
     fn default() -> Self {
-        Self { nodes: Slab::new(), ends: FxHashMap::default() }
+        Self { nodes: Slab::new(), ends: IntMap::default() }
     }
 }
 
-impl<K: Hash + Eq, T, const LANES: usize> Queues<K, T, LANES> {
+impl<K: Hash + Eq + IsEnabled, T, const LANES: usize> Queues<K, T, LANES> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.nodes.is_empty()

@@ -341,11 +341,10 @@ impl Engine {
 
     /// Fails a receive with `reason`, leaving its message, if it has one, for another.
     pub(super) fn cancel_receive(&mut self, id: RequestId, reason: Error) {
-        let Receive { stage, order, .. } = *self.receive_state(id);
-        match stage {
+        match self.receive_state(id).stage {
             Stage::Matched(key) => self.set_aside(id, key, reason),
             Stage::Posted => {
-                self.posted.remove(order);
+                self.posted.remove(id);
                 self.fail(id, reason);
             }
         }

@@ -207,23 +207,29 @@ impl Engine {
         self.wait(deadline, |engine, look| engine.first_done(ids.clone(), look, &mut seen))
     }
 
-    /// Waits until all the requests are done, or one has failed. `None` at the deadline.
+    /// Waits until all the requests are done, or one has failed, and gives the position of that one.
+    /// `None` at the deadline.
     #[inline]
-    pub fn wait_all(
-        &mut self,
-        ids: impl Iterator<Item = RequestId> + Clone,
-        deadline: Deadline,
-    ) -> Option<()> {
-        let (mut rest, mut seen) = (ids.clone().peekable(), 0);
-        self.wait(deadline, |engine, look| {
-            if look != Look::Quick {
-                rest.clone().any(|id| engine.cancel_if_hopeless(id, look));
-            }
-            while rest.next_if(|&id| engine.is_done(id)).is_some() {}
-            let is_news = std::mem::replace(&mut seen, engine.failures) != engine.failures;
-            (rest.peek().is_none() || is_news && ids.clone().any(|id| engine.failure(id).is_some()))
-                .then_some(())
-        })
+    pub fn wait_all(&mut self, ids: &[RequestId], deadline: Deadline) -> Option<Option<usize>> {
+        let (mut rest, mut seen) = (ids, 0);
+        self.wait(
+            deadline,
+            #[inline(always)]
+            |engine, look| {
+                if look != Look::Quick {
+                    rest.iter().any(|&id| engine.cancel_if_hopeless(id, look));
+                }
+                while let [first, later @ ..] = rest
+                    && engine.is_done(*first)
+                {
+                    rest = later;
+                }
+                let is_news = std::mem::replace(&mut seen, engine.failures) != engine.failures;
+                let failed = || ids.iter().position(|&id| engine.failure(id).is_some());
+                let failed = is_news.then(failed).flatten();
+                (rest.is_empty() || failed.is_some()).then_some(failed)
+            },
+        )
     }
 
     #[inline]

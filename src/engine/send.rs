@@ -16,7 +16,7 @@ const EAGER_LIMIT: usize = 8 << 10;
 /// As that within a node, where a stream of one chunk would only add an offer.
 pub(super) const LOCAL_EAGER_LIMIT: usize = 32 << 10;
 /// Messages up to this size are streamed without asking, which saves a round trip.
-const STREAM_LIMIT: usize = 256 << 10;
+pub const STREAM_LIMIT: usize = 256 << 10;
 /// Below this, a system call costs more than a second copy.
 const SMALLEST_KERNEL_COPY: usize = 32 << 10;
 /// A stream up to this size fits a pair's credit, and so is out when the call that starts it returns.

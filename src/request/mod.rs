@@ -10,7 +10,8 @@ pub use operation::Operation;
 
 use crate::engine::{Mode, Outcome, ScopeId, Target};
 use crate::sys::region::{Ended, Held, Region};
-use crate::{Channel, Deadline, Failed, Receiver, Result, Status, Tag};
+use crate::transport::Label;
+use crate::{ANY_TAG, Channel, Deadline, Failed, Receiver, Result, Status, Tag};
 
 /// The buffer of a request.
 pub(crate) enum Kept<B> {
@@ -49,11 +50,24 @@ pub struct Request<B> {
     buffer: Option<Kept<B>>,
 }
 
+/// How a request is to run, and the scope that it belongs to.
+type Manner<M> = (Tag, M, Option<ScopeId>);
+
 impl Channel {
+    /// A send that is complete from the start, if the lane takes it.
+    #[inline(always)]
+    pub(crate) fn isend_by_lane(&self, tag: Tag, bytes: &[u8]) -> Option<Operation> {
+        let label = Label { context: self.context, tag };
+        if tag == ANY_TAG || !self.send_by_lane(label, bytes, false) {
+            return None;
+        }
+        Some(Operation::done(&self.endpoint, Status::sent(self.rank, label, bytes.len())))
+    }
+
     #[inline(always)]
     pub(crate) fn start_send<B>(
         &self,
-        (tag, mode, scope): (Tag, Mode, Option<ScopeId>),
+        (tag, mode, scope): Manner<Mode>,
         buffer: B,
         view: impl FnOnce(&B) -> &[u8],
         lend: impl FnOnce(B) -> (Region, Kept<B>),
@@ -71,22 +85,27 @@ impl Channel {
 }
 
 impl Receiver {
+    /// A receive that is complete from the start, if the lane has its message.
     #[inline(always)]
-    pub(crate) fn start_receive<B>(
+    pub(crate) fn irecv_by_lane(&self, tag: Tag, buffer: &mut [u8]) -> Option<Operation> {
+        Some(Operation::done(&self.endpoint, self.receive_by_lane(tag, buffer)?))
+    }
+
+    /// For a receive that [`Self::irecv_by_lane`] has not taken.
+    #[inline(always)]
+    pub(crate) fn irecv_by_engine<B>(
         &self,
-        (tag, target, scope): (Tag, Target, Option<ScopeId>),
+        (tag, target, scope): Manner<Target>,
         mut buffer: B,
         view: impl FnOnce(&mut B) -> &mut [u8],
         lend: impl FnOnce(B) -> (Region, Kept<B>),
     ) -> Result<(Operation, Kept<B>)> {
-        let bytes = view(&mut buffer);
-        if let Some(status) = self.receive_by_lane(tag, bytes) {
-            return Ok((Operation::done(&self.endpoint, status), Kept::Free(buffer)));
-        }
-        if let Some(status) = self.copy_now(tag, bytes) {
-            return Ok((Operation::done(&self.endpoint, status), Kept::Free(buffer)));
-        }
         self.endpoint.check_not_forked()?;
+        if !self.lane.is_drained()
+            && let Some(status) = self.copy_now(tag, view(&mut buffer))
+        {
+            return Ok((Operation::done(&self.endpoint, status), Kept::Free(buffer)));
+        }
         let (region, kept) = lend(buffer);
         let mut engine = self.endpoint.engine_even_if_forked();
         let id =
@@ -94,9 +113,23 @@ impl Receiver {
         Ok((Operation::started(&self.endpoint, id), kept))
     }
 
+    #[inline(always)]
+    pub(crate) fn start_receive<B>(
+        &self,
+        manner: Manner<Target>,
+        mut buffer: B,
+        view: impl Fn(&mut B) -> &mut [u8],
+        lend: impl FnOnce(B) -> (Region, Kept<B>),
+    ) -> Result<(Operation, Kept<B>)> {
+        match self.irecv_by_lane(manner.0, view(&mut buffer)) {
+            Some(done) => Ok((done, Kept::Free(buffer))),
+            None => self.irecv_by_engine(manner, buffer, view, lend),
+        }
+    }
+
     #[inline(never)]
     fn copy_now(&self, tag: Tag, buffer: &mut [u8]) -> Option<Status> {
-        let status = self.endpoint.engine().ok()?.copy_now(self.pattern(tag), buffer)?;
+        let status = self.endpoint.engine_even_if_forked().copy_now(self.pattern(tag), buffer)?;
         Some(self.endpoint.localize(status))
     }
 }
@@ -230,5 +263,5 @@ pub fn wait_all_deadline<'a, B: 'a>(
     deadline: impl Into<Deadline>,
 ) -> Result<()> {
     let operations = requests.into_iter().map(|request| &request.operation);
-    Operation::wait_all(operations, deadline.into())?.map_or(Ok(()), |failure| Err(failure.1))
+    Operation::wait_all(operations, deadline.into())?.map_or(Ok(()), |error| Err(*error))
 }

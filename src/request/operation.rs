@@ -74,6 +74,11 @@ impl Operation {
         self.ask(Engine::is_done)
     }
 
+    /// Whether waiting would give an error at once.
+    pub fn has_failed(&self) -> bool {
+        !self.ask(|engine, id| engine.failure(id).is_none())
+    }
+
     /// Whether it has met its match. Until then, cancelling it leaves its buffer untouched.
     pub fn is_matched(&self) -> bool {
         self.ask(Engine::is_matched)
@@ -131,32 +136,33 @@ impl Operation {
             if operation.is_done() {
                 return Ok(position);
             }
-            started.add(position, operation)?;
+            started.add(operation)?;
         }
         let none = || Error::InvalidArgument("wait_any needs at least one request".into());
         let mut engine = started.endpoint.ok_or_else(none)?.engine()?;
-        engine.wait_any(started.ids(), deadline).ok_or(TIMEOUT)
+        engine.wait_any(started.ids.iter().copied(), deadline).ok_or_else(timeout)
     }
 
-    /// Waits until all have succeeded; or until one has failed, and gives its position and error.
+    /// Waits until all have succeeded; or until one has failed, and gives its error.
     #[inline]
     pub fn wait_all<'a>(
         operations: impl IntoIterator<Item = &'a Self>,
         deadline: Deadline,
-    ) -> Result<Option<Box<(usize, Error)>>> {
+    ) -> Result<Option<Box<Error>>> {
         let mut started = Started::default();
-        for (position, operation) in operations.into_iter().enumerate() {
-            started.add(position, operation)?;
+        for operation in operations {
+            started.add(operation)?;
         }
         let Some(endpoint) = started.endpoint else { return Ok(None) };
         let mut engine = endpoint.engine()?;
-        engine.wait_all(started.ids(), deadline).ok_or(TIMEOUT)?;
-        let failure = |&(position, id)| Some(Box::new((position, engine.failure(id)?.clone())));
-        Ok(started.list.iter().find_map(failure))
+        let failed = engine.wait_all(&started.ids, deadline).ok_or_else(timeout)?;
+        Ok(failed.and_then(|position| engine.failure(started.ids[position])).cloned().map(Box::new))
     }
 }
 
-const TIMEOUT: Error = Error::Timeout { peer: Peer::Any, withdrawn: true };
+fn timeout() -> Error {
+    Error::Timeout { peer: Peer::Any, withdrawn: true }
+}
 
 impl Drop for Operation {
     #[inline(always)]
@@ -165,25 +171,20 @@ impl Drop for Operation {
     }
 }
 
-/// The operations of one wait that the engine knows, with their positions.
+/// The operations of one wait that the engine knows.
 ///
 /// They are listed first, since the program's iterator may call the library.
 #[derive(Default)]
 struct Started<'a> {
     endpoint: Option<&'a Endpoint>,
-    list: SmallVec<[(usize, RequestId); 128]>,
+    ids: SmallVec<[RequestId; 128]>,
 }
 
 impl<'a> Started<'a> {
-    #[inline]
-    fn add(&mut self, position: usize, operation: &'a Operation) -> Result<()> {
+    #[inline(always)]
+    fn add(&mut self, operation: &'a Operation) -> Result<()> {
         let Some(endpoint) = &operation.endpoint else { return Ok(()) };
-        self.list.push((position, operation.id()));
+        self.ids.push(operation.id());
         self.endpoint.get_or_insert(endpoint).check_same(endpoint)
-    }
-
-    #[inline]
-    fn ids(&self) -> impl Iterator<Item = RequestId> + Clone {
-        self.list.iter().map(|(_, id)| *id)
     }
 }

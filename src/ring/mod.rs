@@ -182,6 +182,14 @@ impl Ring {
         is_there.then_some(mark & !(LAP | FILLED))
     }
 
+    /// The body of a published entry of full length. Volatile, so that it is fetched only once.
+    #[inline(always)]
+    fn words(&self, position: Position) -> Words {
+        let words = self.slot(position).words.to_read(0..WORDS);
+        // SAFETY: the entry is published, and each index is within its slot.
+        std::array::from_fn(|index| unsafe { words.add(index).read_volatile() })
+    }
+
     /// Publishes an entry, and returns the position after it.
     #[inline(always)]
     fn write(&self, position: Position, head: Head, body: &[u8]) -> Position {
@@ -202,7 +210,8 @@ impl Ring {
         // SAFETY: the range is as long as `body`, and the producer leaves published words alone.
         unsafe { copy_short(source.cast(), body.as_mut_ptr(), body.len()) };
         // About ten entries ahead: a line takes that long to come.
-        prefetch(self.slot(position.slots_on([1, 3, 5, 10][words.min(4) - 1])));
+        const SLOTS_AHEAD: &[u8] = &[1, 3, 5, 10];
+        prefetch(self.slot(position.slots_on(SLOTS_AHEAD[words.min(4) - 1].into())));
         position.after(words)
     }
 }
@@ -429,12 +438,18 @@ impl Consumer {
         })
     }
 
-    /// The full-length body that [`Self::front`] found. Volatile, so that it is fetched only once.
+    /// The full-length body that [`Self::front`] found.
     #[inline(always)]
     pub fn words(&self) -> Words {
-        let words = self.cursor.ring().slot(self.cursor.next.get()).words.to_read(0..WORDS);
-        // SAFETY: the entry is published, and each index is within its slot.
-        std::array::from_fn(|index| unsafe { words.add(index).read_volatile() })
+        self.cursor.ring().words(self.cursor.next.get())
+    }
+
+    /// The entry after the full-length one that [`Self::front`] found, if it has that one's head.
+    #[inline(always)]
+    pub fn following(&self) -> Option<Words> {
+        let (ring, position) = (self.cursor.ring(), self.cursor.next.get());
+        let next = position.slots_on(1);
+        (ring.head_at(next) == ring.head_at(position)).then(|| ring.words(next))
     }
 
     /// The length of the long entry that [`Self::front`] found, unless that is impossible.
@@ -502,8 +517,9 @@ impl Consumer {
     }
 }
 
+/// Asks for the cache line, and does not wait for it.
 #[inline(always)]
-fn prefetch<T>(address: *const T) {
+pub fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch is a hint, and has no effect that a program can observe.
     unsafe {
         #[cfg(target_arch = "x86_64")]

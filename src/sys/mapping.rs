@@ -146,6 +146,11 @@ impl Span {
         })
     }
 
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.start.as_ptr()
+    }
+
     /// Where `len` bytes at `address` lie within this span, if they do.
     pub fn offset_of(&self, address: usize, len: usize) -> Option<usize> {
         let offset = address.checked_sub(self.start.addr().get())?;

@@ -17,12 +17,17 @@ pub trait Pooled: Sized + 'static {
     /// Finds the memory first, so that the value can be made where it will stay.
     #[inline(always)]
     fn boxed(make: impl FnOnce() -> Result<Self>) -> Result<Box<Self>> {
+        let memory = Self::memory();
+        Ok(Box::write(memory, make()?))
+    }
+
+    #[inline(always)]
+    fn memory() -> Box<MaybeUninit<Self>> {
         let spare = Self::SPARE.try_with(
             #[inline(always)]
             |spare| spare.borrow_mut().pop(),
         );
-        let memory = spare.ok().flatten().unwrap_or_else(Box::new_uninit);
-        Ok(Box::write(memory, make()?))
+        spare.ok().flatten().unwrap_or_else(Box::new_uninit)
     }
 
     #[inline(always)]

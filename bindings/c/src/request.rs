@@ -35,13 +35,15 @@ impl Handle {
         place: Option<&mut MaybeUninit<*mut nw_request>>,
         start: impl FnOnce() -> Result<Operation>,
     ) -> Result<()> {
+        #[inline(never)]
+        fn boxed(request: Operation) -> *mut nw_request {
+            Box::into_raw(Box::write(nw_request::memory(), nw_request(request)))
+        }
         let place = given("request", place)?.write(ptr::null_mut());
         let request = ManuallyDrop::new(start()?);
         *place = match request.immediate() {
             Some(immediate) => ptr::without_provenance_mut(immediate.handle()),
-            None => Box::into_raw(nw_request::boxed(|| {
-                Ok(nw_request(ManuallyDrop::into_inner(request)))
-            })?),
+            None => boxed(ManuallyDrop::into_inner(request)),
         };
         Ok(())
     }
@@ -66,13 +68,21 @@ impl Handle {
         how: impl FnOnce(Operation) -> Result<Status, Box<Error>>,
         status: Option<&mut MaybeUninit<nw_status>>,
     ) -> Result<()> {
+        /// Apart, so that a loop over handles that are mostly immediate stays in registers.
+        #[inline(never)]
+        fn end_boxed(
+            request: Box<nw_request>,
+            how: impl FnOnce(Operation) -> Result<Status, Box<Error>>,
+            status: Option<&mut MaybeUninit<nw_status>>,
+        ) -> Result<(), Box<Error>> {
+            how(request.unboxed().0).map(|found| nw_status::store(status, found))
+        }
         let handle = std::mem::replace(&mut self.0, ptr::null_mut());
         if let Some(immediate) = Immediate::from_handle(handle.addr()) {
             nw_status::store(status, immediate.status());
         } else if !handle.is_null() {
             // SAFETY: it is a box, which nothing else refers to now.
-            let request = unsafe { Box::from_raw(handle) }.unboxed().0;
-            nw_status::store(status, how(request).map_err(|error| *error)?);
+            end_boxed(unsafe { Box::from_raw(handle) }, how, status).map_err(|error| *error)?;
         }
         Ok(())
     }
@@ -151,14 +161,16 @@ pub unsafe extern "C" fn nw_wait_all(
     guard(|| {
         // SAFETY: the caller's promise.
         let requests = unsafe { array("requests", requests.cast::<Handle>(), count)?.as_mut() };
-        if let Some(failed) = Operation::wait_all(live(requests), Deadline::Never)? {
-            return requests[position_of(requests, failed.0)].wait(None);
+        if Operation::wait_all(live(requests), Deadline::Never)?.is_some() {
+            let has_failed =
+                |handle: &&mut Handle| handle.request().is_some_and(Operation::has_failed);
+            return requests.iter_mut().find(has_failed).expect("one has failed").wait(None);
         }
-        requests.iter_mut().enumerate().try_for_each(|(position, request)| {
+        for (position, request) in requests.iter_mut().enumerate() {
             // SAFETY: the caller's promise: there is no status, or one for each request.
-            let status = (!statuses.is_null()).then(|| unsafe { &mut *statuses.add(position) });
-            request.wait(status)
-        })
+            request.wait((!statuses.is_null()).then(|| unsafe { &mut *statuses.add(position) }))?;
+        }
+        Ok(())
     })
 }
 

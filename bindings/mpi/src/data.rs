@@ -2,9 +2,8 @@
 //!
 //! Items that lie in order with no gap are used where they are. Others are packed into a copy.
 
-use std::borrow::Cow;
 use std::ffi::c_int;
-use std::ops::{ControlFlow, Range};
+use std::ops::{ControlFlow, Deref, Range};
 use std::ptr::NonNull;
 use std::rc::Rc;
 
@@ -15,6 +14,7 @@ use crate::datatype::{Layout, Strip};
 use crate::error::{Failure, Result, ensure};
 use crate::library::library;
 use crate::pointers::{self, Source};
+use crate::staging::Staging;
 
 /// Nothing lies below this address. It catches null, and `MPI_IN_PLACE` where that is not allowed.
 const FIRST_PAGE: usize = 4096;
@@ -71,10 +71,22 @@ impl Row {
     }
 }
 
-pub fn zeroed(len: usize) -> Result<Vec<u8>> {
-    let failure =
-        |()| Failure::new(MPI_ERR_NO_MEM, format_args!("there is no memory for {len} bytes"));
-    bytemuck::try_zeroed_vec(len).map_err(failure)
+/// The bytes of some data, in a row.
+pub enum Bytes<'a> {
+    InPlace(&'a [u8]),
+    Packed(Box<Staging>),
+}
+
+impl Deref for Bytes<'_> {
+    type Target = [u8];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::InPlace(bytes) => bytes,
+            Self::Packed(bytes) => bytes,
+        }
+    }
 }
 
 impl Data {
@@ -236,18 +248,18 @@ impl Data {
         });
     }
 
-    pub fn to_vec(&self) -> Result<Vec<u8>> {
-        let mut packed = zeroed(self.len())?;
+    pub fn packed(&self) -> Result<Staging> {
+        let mut packed = Staging::new(self.len())?;
         self.pack(&mut packed);
         Ok(packed)
     }
 
     #[inline(always)]
-    pub fn read(&self) -> Result<Cow<'_, [u8]>> {
+    pub fn read(&self) -> Result<Bytes<'_>> {
         match self {
             // SAFETY: the program leaves its buffer alone while MPI has it.
-            Self::Contiguous(bytes) => Ok(Cow::Borrowed(unsafe { bytes.as_ref() })),
-            Self::Scattered(_) => self.to_vec().map(Cow::Owned),
+            Self::Contiguous(bytes) => Ok(Bytes::InPlace(unsafe { bytes.as_ref() })),
+            Self::Scattered(_) => Ok(Bytes::Packed(self.packed()?.into())),
         }
     }
 
@@ -263,7 +275,7 @@ impl Data {
         let bytes = match *self {
             // SAFETY: as in `read`, and `read_apart_from` keeps any other buffer of the call apart.
             Self::Contiguous(mut bytes) => unsafe { bytes.as_mut() },
-            _ => packed.insert(if is_read { self.to_vec() } else { zeroed(self.len()) }?),
+            _ => packed.insert(if is_read { self.packed() } else { Staging::new(self.len()) }?),
         };
         let len = body(bytes)?;
         if let Some(packed) = packed {
@@ -288,10 +300,10 @@ impl Data {
 
     /// As [`Self::read`], but copies what `target` overlaps, as it does in a call that is in place.
     #[inline(always)]
-    pub fn read_apart_from(&self, target: &Self) -> Result<Cow<'_, [u8]>> {
+    pub fn read_apart_from(&self, target: &Self) -> Result<Bytes<'_>> {
         match (self, target) {
             (Self::Contiguous(a), Self::Contiguous(b)) if overlap(a.as_ptr(), b.as_ptr()) => {
-                self.to_vec().map(Cow::Owned)
+                Ok(Bytes::Packed(self.packed()?.into()))
             }
             // A scattered target is written only once the source is no longer needed.
             _ => self.read(),

@@ -29,4 +29,5 @@ mod library;
 mod operator;
 mod orphans;
 mod pointers;
+mod staging;
 mod transfer;

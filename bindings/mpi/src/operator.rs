@@ -9,11 +9,12 @@ use nearwire::Operator;
 use nearwire_bindings_common::{Builtin, Kernel};
 
 use crate::abi::*;
-use crate::data::{Data, zeroed};
+use crate::data::Data;
 use crate::datatype::Layout;
 use crate::error::{Failure, Result};
 use crate::handles::Handle;
 use crate::library::library;
+use crate::staging::zeroed;
 
 /// Items with gaps are laid out for a user's function in batches of about this many bytes.
 const BATCH: usize = 64 << 10;

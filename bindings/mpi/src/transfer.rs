@@ -1,6 +1,5 @@
 //! Sends and receives, from their arguments to their status.
 
-use std::borrow::Cow;
 use std::ffi::c_int;
 use std::ptr::NonNull;
 use std::rc::Rc;
@@ -10,10 +9,11 @@ use nearwire::{ANY_TAG, Channel, Error, Receiver, Status, Tag, Transport};
 
 use crate::abi::*;
 use crate::comm::Comm;
-use crate::data::{Data, zeroed};
+use crate::data::Data;
 use crate::error::{Failure, Result, ensure};
 use crate::library::library;
 use crate::pointers::Source;
+use crate::staging::Staging;
 
 impl MPI_Status {
     pub const EMPTY: Self = Self::new(MPI_ANY_SOURCE, MPI_ANY_TAG, 0);
@@ -61,12 +61,12 @@ pub fn receive_tag(tag: c_int) -> Result<Tag> {
 /// Packs scattered data straight into shared memory and sends it, if that needs no wait.
 #[inline(always)]
 pub fn send_packed(channel: &Channel, tag: Tag, data: &Data) -> bool {
-    /// A loan does not wait for its receive, and a longer message must, or many would fill the
-    /// receiver's limit on unmatched ones.
-    const LARGEST: usize = 256 << 10;
     #[inline(never)]
     fn lend(channel: &Channel, tag: Tag, data: &Data) -> Option<()> {
-        let suits = data.len() <= LARGEST && channel.transport() == Transport::SharedMemory;
+        // A loan does not wait for its receive, and a longer message must, or many would fill the
+        // receiver's limit on unmatched ones.
+        let suits =
+            data.len() <= raw::STREAM_LIMIT && channel.transport() == Transport::SharedMemory;
         let mut loan = suits.then(|| channel.loan(data.len()))?.ok()?;
         data.pack(&mut loan);
         loan.try_send(tag).ok()
@@ -74,9 +74,12 @@ pub fn send_packed(channel: &Channel, tag: Tag, data: &Data) -> bool {
     data.is_scattered() && lend(channel, tag, data).is_some()
 }
 
-/// Unpacks a message from where it lies.
+/// Unpacks a message from where it lies, if it is short enough to have come as a loan.
 #[inline(never)]
 pub fn receive_packed(source: &Receiver, tag: Tag, data: &Data, report: impl Report) -> Result {
+    if data.len() > raw::STREAM_LIMIT {
+        return Transfer::receive(source, tag, data)?.finish(report);
+    }
     match source.recv(tag) {
         Ok(message) => {
             data.unpack(&message);
@@ -131,7 +134,7 @@ const NO_RECEIVE: usize = usize::MAX;
 
 enum Extra {
     /// The bytes that nearwire moves in place of the program's, and for a receive where they belong.
-    Staged { bytes: Vec<u8>, target: Data },
+    Staged { bytes: Staging, target: Data },
     /// It has ended already.
     Over(MPI_Status, Result),
 }
@@ -185,25 +188,12 @@ impl Plan {
             return Ok(Transfer::over(MPI_Status::EMPTY));
         }
         let library = library()?;
-        let packed = match self.kind {
-            Kind::Buffered => {
-                let room = library.attached.get().map_or(0, |(address, len)| match address {
-                    BUFFER_AUTOMATIC => usize::MAX,
-                    _ => len as usize,
-                });
-                let len = self.data.len();
-                ensure!(
-                    len <= room,
-                    MPI_ERR_BUFFER,
-                    "the message has {len} bytes, and the attached buffer {room}"
-                );
-                Cow::Owned(self.data.to_vec()?)
-            }
-            _ => self.data.read()?,
-        };
-        let (bytes, extra) = match packed {
-            Cow::Borrowed(bytes) => (NonNull::from(bytes), None),
-            Cow::Owned(bytes) => Extra::stage(bytes, Data::NONE),
+        if self.kind == Kind::Buffered {
+            check_attached(library.attached.get(), self.data.len())?;
+        }
+        let (bytes, extra) = match self.data {
+            Data::Contiguous(bytes) if self.kind != Kind::Buffered => (bytes, None),
+            _ => Extra::stage(self.data.packed()?, Data::NONE),
         };
         // SAFETY: the program leaves its buffer alone until the request ends, and ours outlives that.
         let operation = unsafe { raw::isend(channel, tag, bytes, self.kind == Kind::Synchronous) }?;
@@ -216,10 +206,21 @@ impl Plan {
     }
 }
 
+fn check_attached(attached: Option<(usize, c_int)>, len: usize) -> Result {
+    let Some((address, room)) = attached.or((len == 0).then_some((0, 0))) else {
+        return Err(Failure::new(MPI_ERR_BUFFER, "call MPI_Buffer_attach first"));
+    };
+    ensure!(
+        address == BUFFER_AUTOMATIC || len <= room as usize,
+        MPI_ERR_BUFFER,
+        "the message has {len} bytes, and the attached buffer {room}"
+    );
+    Ok(())
+}
+
 impl Extra {
-    fn stage(mut bytes: Vec<u8>, target: Data) -> (NonNull<[u8]>, Option<Box<Self>>) {
-        let place = NonNull::new(bytes.as_mut_ptr()).expect("a vector's pointer is not null");
-        let place = NonNull::slice_from_raw_parts(place, bytes.len());
+    fn stage(mut bytes: Staging, target: Data) -> (NonNull<[u8]>, Option<Box<Self>>) {
+        let place = NonNull::from(&mut *bytes);
         (place, Some(Box::new(Self::Staged { bytes, target })))
     }
 }
@@ -240,7 +241,7 @@ impl Transfer {
     pub fn receive(source: &Receiver, tag: Tag, data: &Data) -> Result<Self> {
         let (bytes, extra) = match *data {
             Data::Contiguous(bytes) => (bytes, None),
-            _ => Extra::stage(zeroed(data.len())?, data.clone()),
+            _ => Extra::stage(Staging::new(data.len())?, data.clone()),
         };
         Self::receive_into(source, tag, bytes, extra)
     }
@@ -367,7 +368,7 @@ fn truncated(Status { source, tag, len, .. }: Status, capacity: usize) -> Failur
 impl Matched {
     /// Takes the message that a probe has just found.
     pub fn new(comm: Rc<Comm>, found: Status) -> Result<Self> {
-        let (bytes, extra) = Extra::stage(zeroed(found.len)?, Data::NONE);
+        let (bytes, extra) = Extra::stage(Staging::new(found.len)?, Data::NONE);
         let source = comm.group.channel(found.source)?;
         Ok(Self { transfer: Transfer::receive_into(&source, found.tag, bytes, extra)?, comm })
     }

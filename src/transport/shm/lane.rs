@@ -16,6 +16,7 @@ use crate::wake;
 /// A reply that has not come after this many polls is from a distant core. Each poll then contends
 /// with the write that it waits for, and polling less often brings the reply sooner.
 const EAGER_POLLS: u32 = 8;
+const NUMBER: usize = size_of::<f64>();
 
 /// The default leads nowhere.
 #[derive(Default)]
@@ -56,13 +57,11 @@ impl Lane {
         if bytes.len() > LONG_BODY || !self.is_watched.is_set() {
             return Sent::No;
         }
-        let head = wire::ring_head(label, bytes.len());
+        // A length that the compiler can see halves the work, and most short messages are one number.
         let is_sent = match bytes.len() {
-            ..=INLINE if !is_blocking => {
-                self.outbound.push_in_run(head, bytes, || self.is_trusted())
-            }
-            ..=INLINE => self.replier.push_in_run(self.ends(), head, bytes, || self.is_trusted()),
-            _ => self.send_long(head, bytes),
+            NUMBER => self.send_inline(label, &bytes[..NUMBER], is_blocking),
+            ..=INLINE => self.send_inline(label, bytes, is_blocking),
+            len => self.send_long(wire::ring_head(label, len), bytes),
         };
         if !is_sent {
             return Sent::No;
@@ -73,6 +72,15 @@ impl Lane {
         if wake::must_ring(|| self.is_watched.is_set()) { Sent::Unannounced } else { Sent::Yes }
     }
 
+    #[inline(always)]
+    fn send_inline(&self, label: Label, bytes: &[u8], is_blocking: bool) -> bool {
+        let (head, is_trusted) = (wire::ring_head(label, bytes.len()), || self.is_trusted());
+        match is_blocking {
+            true => self.replier.push_in_run(self.ends(), head, bytes, is_trusted),
+            false => self.outbound.push_in_run(head, bytes, is_trusted),
+        }
+    }
+
     #[inline(never)]
     fn send_long(&self, head: Head, bytes: &[u8]) -> bool {
         self.outbound.is_in_run() && self.is_trusted() && self.outbound.push_long(head, bytes)
@@ -81,10 +89,11 @@ impl Lane {
     /// Takes the next message, if it has exactly this label and the buffer's length.
     #[inline(always)]
     pub fn receive(&self, label: Label, buffer: &mut [u8]) -> bool {
-        let head = wire::ring_head(label, buffer.len());
+        let head = |len| wire::ring_head(label, len);
         match buffer.len() {
-            ..=INLINE => self.inbound.pop_in_run(head, buffer),
-            len => len <= LONG_BODY && self.receive_long(head, buffer),
+            NUMBER => self.inbound.pop_in_run(head(NUMBER), &mut buffer[..NUMBER]),
+            len @ ..=INLINE => self.inbound.pop_in_run(head(len), buffer),
+            len => len <= LONG_BODY && self.receive_long(head(len), buffer),
         }
     }
 
@@ -132,6 +141,12 @@ impl Lane {
         }
         let mut inline = Inline([0; INLINE]);
         self.await_message(label, &mut inline.0[..len]).then_some(Payload::Inline(len, inline))
+    }
+
+    /// Whether there is a ring, and nothing in it.
+    #[inline(always)]
+    pub fn is_drained(&self) -> bool {
+        self.inbound.is_attached() && self.inbound.front().is_none()
     }
 
     /// The message at the front of the inbound ring, which has this head, if its bytes are there too.

@@ -10,6 +10,7 @@ use super::segment::{self, Address, Header, MAX_BLOCKS, Receipts};
 use super::wire::Freight;
 use super::{Block, Lane};
 use crate::heap::Receipt;
+use crate::ring::prefetch;
 use crate::sys::mapping::{MemoryFile, Span};
 use crate::sys::poller::wake;
 use crate::sys::process::ThisProcess;
@@ -179,6 +180,16 @@ impl Remote {
         self.in_extent(block.address, |extent, within| {
             extent.published_part(within, block.len).map(read)
         })
+    }
+
+    /// Does nothing unless the address is in an extent that is mapped already.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, address: Address, len: usize) {
+        let (start, within) = address.split();
+        if let Some(extent) = self.extents.borrow().get(&start) {
+            let block = extent.as_ptr().wrapping_add(within);
+            (0..len).step_by(64).for_each(|offset| prefetch(block.wrapping_add(offset)));
+        }
     }
 
     /// Gives back a block that has been read.

@@ -12,6 +12,9 @@ use crate::transport::{Fault, Frame, Label};
 
 /// Larger blocks are those of streams, and keeping one would count as congestion.
 const LARGEST_SPARE: usize = 16 << 10;
+/// In a stream, a block up to this length is fetched while the one before it is read. In a longer
+/// one, the processor soon fetches ahead by itself.
+const LARGEST_PREFETCHED: usize = 1 << 10;
 /// Stands for ourselves as a borrower. No link has this number, so the block is never recalled.
 const NO_LINK: usize = usize::MAX;
 
@@ -31,6 +34,11 @@ impl Shm {
             return Some(());
         }
         let link = self.links[peer].as_mut()?;
+        if freight.len <= LARGEST_PREFETCHED
+            && let Some(words) = link.lane.inbound.following()
+        {
+            link.remote.prefetch(Freight::of(words).address, freight.len);
+        }
         link.remote.read(freight, read).ok()?;
         let is_kept = freight.len <= LARGEST_SPARE;
         let done = if is_kept { link.spare.replace(freight) } else { Some(freight) };

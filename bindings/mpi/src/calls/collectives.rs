@@ -3,7 +3,8 @@
 //! `MPI_IN_PLACE` stands for the rank's own part of the other buffer, which is then copied first.
 
 use super::prelude::*;
-use crate::data::{Row, zeroed};
+use crate::data::Row;
+use crate::staging::zeroed;
 
 pub fn is_in_place(buffer: Source) -> bool {
     buffer.addr() == IN_PLACE

@@ -10,11 +10,17 @@ use crate::transfer::{Request, Transfer};
 /// Waits for a request and ends it, or makes it inactive if it is persistent.
 #[inline(always)]
 fn complete(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
+    let Some(found) = MPI_Status::in_handle(request.get()?) else {
+        return complete_in_table(request, status);
+    };
+    status.report(found);
+    request.set(MPI_REQUEST_NULL)
+}
+
+/// Apart, so that a loop over requests that are mostly immediate stays in registers.
+#[inline(never)]
+fn complete_in_table(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
     let (handle, requests) = (request.get()?, &library()?.requests);
-    if let Some(found) = MPI_Status::in_handle(handle) {
-        status.report(found);
-        return request.set(MPI_REQUEST_NULL);
-    }
     if handle != MPI_REQUEST_NULL {
         let mut found = requests.get_mut(handle)?;
         let (comm, transfer) = if found.plan.is_some() {
@@ -223,6 +229,7 @@ impl Requests {
 
 #[apply(export)]
 fn MPI_Wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
+    library()?;
     complete(request, status)
 }
 
