@@ -4,6 +4,9 @@
 
 use std::time::{Duration, Instant};
 
+use crate::sys::yield_briefly;
+use crate::transport::shm::Polls;
+
 /// Idle passes between two looks at the clock.
 const SPINS: u32 = 96;
 /// As that, while others want the core.
@@ -76,6 +79,18 @@ impl Pace {
         if self.company == Company::Brief || self.patience.is_zero() { 0 } else { SPINS }
     }
 
+    /// For a wait on a lane. Only yields that nobody needs to time can be left to that.
+    #[inline]
+    pub fn for_lane(&self) -> Polls {
+        let may_yield = self.is_crowded && self.is_yielding();
+        Polls { spins: self.spins(), yields: if may_yield { YIELDS } else { 0 } }
+    }
+
+    #[inline]
+    fn is_yielding(&self) -> bool {
+        self.company == Company::Brief && !self.patience.is_zero()
+    }
+
     /// For a wait that polls just one thing, and has done so `polls` times. False if that is enough.
     #[inline(always)]
     pub fn linger(&mut self, polls: u32) -> bool {
@@ -83,12 +98,7 @@ impl Pace {
             std::hint::spin_loop();
             return true;
         }
-        let is_yielding =
-            self.company == Company::Brief && polls < YIELDS && !self.patience.is_zero();
-        if is_yielding {
-            self.give_way();
-        }
-        is_yielding
+        self.is_yielding() && polls < YIELDS && self.give_way()
     }
 
     #[inline]
@@ -108,15 +118,16 @@ impl Pace {
             _ if idle >= self.patience => return Rest::Sleep,
             Company::Greedy { until } if now < until => return Rest::Sleep,
             Company::None if idle < SPIN_TIME => {}
-            _ => self.give_way(),
+            _ => _ = self.give_way(),
         }
         lull.spins = 0;
         Rest::Waited
     }
 
-    fn give_way(&mut self) {
+    /// As [`yield_briefly`].
+    fn give_way(&mut self) -> bool {
         let before = (!self.is_crowded).then(Instant::now);
-        std::thread::yield_now();
+        let was_brief = yield_briefly();
         self.yields += 1;
         if let Some(lost) = before.map(|before| before.elapsed()).filter(|&time| time > SLICE) {
             let memory = SLICE_MEMORY[self.lost_slices.min(SLICE_MEMORY.len() - 1)];
@@ -131,5 +142,6 @@ impl Pace {
             let is_shared = switches != std::mem::replace(&mut self.switches, switches);
             self.company = if is_shared { Company::Brief } else { Company::None };
         }
+        was_brief
     }
 }

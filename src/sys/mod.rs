@@ -107,6 +107,14 @@ pub fn coarse_millis() -> u64 {
     now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
 }
 
+/// Yields the core. False if the clock has ticked since, and a wait should look at the time again.
+#[inline]
+pub fn yield_briefly() -> bool {
+    let before = coarse_millis();
+    std::thread::yield_now();
+    coarse_millis() == before
+}
+
 /// glibc's `dlopen` seems to work in a static program, but what it loads then crashes.
 pub fn check_can_load() -> Result<(), String> {
     // SAFETY: it only looks a name up.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::net::Net;
 use super::pins::SMALLEST_PINNED;
-use super::shm::{Block, Card, DirectCopy, Lane, Sent, Shm, Step};
+use super::shm::{Block, Card, DirectCopy, Lane, Polls, Sent, Shm, Step};
 use super::verbs::{Progress, Window, Write};
 use super::{Counters, Fault, Frame, Front, Label, Payload, Place, TransferId, Transport, Whole};
 use crate::Result;
@@ -193,8 +193,8 @@ impl Links {
     }
 
     #[inline]
-    pub fn open_inbound_lane(&mut self, peer: usize, spins: u32) {
-        self.if_local(peer, |shm, link| shm.open_inbound_lane(link, spins));
+    pub fn open_inbound_lane(&mut self, peer: usize, polls: Polls) {
+        self.if_local(peer, |shm, link| shm.open_inbound_lane(link, polls));
     }
 
     #[inline]

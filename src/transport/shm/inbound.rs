@@ -1,7 +1,7 @@
 //! Receiving frames.
 
 use super::wire::{self, Freight};
-use super::{Link, Shm, segment};
+use super::{Link, Polls, Shm, segment};
 use crate::bytes::Bytes;
 use crate::ring::BODY;
 use crate::sys::copy;
@@ -119,9 +119,9 @@ impl Shm {
 
     /// Lets the handles take the peer's small messages, until [`Self::close_inbound_lanes`].
     #[inline]
-    pub fn open_inbound_lane(&mut self, peer: usize, spins: u32) {
+    pub fn open_inbound_lane(&mut self, peer: usize, polls: Polls) {
         if let Some(link) = &mut self.links[peer] {
-            link.lane.spins.set(spins);
+            link.lane.polls.set(polls);
             link.lane.inbound.open_run();
             if !std::mem::replace(&mut link.is_lane_listed, true) {
                 self.open_lanes.push(peer);

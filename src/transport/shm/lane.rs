@@ -8,8 +8,8 @@ use std::cell::Cell;
 use super::wire;
 use crate::bytes::Bytes;
 use crate::ring::{BODY, Consumer, Head, LONG_BODY, Producer, Replier};
-use crate::sys::coarse_millis;
 use crate::sys::mapping::Flag;
+use crate::sys::{coarse_millis, yield_briefly};
 use crate::transport::{INLINE, Inline, Label, Payload, Traffic, Whole, codec};
 use crate::wake;
 
@@ -28,11 +28,17 @@ pub struct Lane {
     pub(super) is_watched: Flag,
     /// Sends need not ask after the peer before this time.
     pub(super) trusted_until: Cell<u64>,
-    /// How many times a receive may look before it goes to the engine.
-    pub(super) spins: Cell<u32>,
+    pub(super) polls: Cell<Polls>,
     pub(super) sent: Cell<Traffic>,
     /// The length of the last message that was taken from the ring with no buffer for it.
     pub(super) viewed_len: Cell<usize>,
+}
+
+/// How many times a receive may look before it goes to the engine.
+#[derive(Clone, Copy, Default)]
+pub struct Polls {
+    pub spins: u32,
+    pub yields: u32,
 }
 
 #[derive(PartialEq)]
@@ -108,7 +114,7 @@ impl Lane {
         }
     }
 
-    /// As [`Self::receive`], but spins for as long as the engine would.
+    /// As [`Self::receive`], but waits for as long as the engine would.
     #[inline(never)]
     pub fn await_message(&self, label: Label, buffer: &mut [u8]) -> bool {
         if buffer.len() > LONG_BODY || !self.inbound.is_in_run() {
@@ -119,10 +125,12 @@ impl Lane {
             if self.inbound.front().is_some() {
                 return self.receive(label, buffer);
             }
-            if poll == self.spins.get() {
+            let Polls { spins, yields } = self.polls.get();
+            if poll < spins {
+                (0..if poll < EAGER_POLLS { 1 } else { 3 }).for_each(|_| std::hint::spin_loop());
+            } else if poll >= spins + yields || !yield_briefly() {
                 return false;
             }
-            (0..if poll < EAGER_POLLS { 1 } else { 3 }).for_each(|_| std::hint::spin_loop());
             poll += 1;
         }
         true
