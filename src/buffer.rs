@@ -30,13 +30,13 @@ impl<T: Pod> Slice<T> {
     #[inline]
     fn get(&self) -> &[T] {
         let block = self.block.as_ref();
-        block.map_or(&[], |block| bytemuck::cast_slice(&block.memory.bytes.bytes()[..self.bytes]))
+        block.map_or(&[], |block| bytemuck::cast_slice(&block.bytes()[..self.bytes]))
     }
 
     #[inline]
     fn get_mut(&mut self) -> &mut [T] {
         let Some(block) = &mut self.block else { return &mut [] };
-        bytemuck::cast_slice_mut(&mut block.memory.bytes.bytes_mut()[..self.bytes])
+        bytemuck::cast_slice_mut(&mut block.bytes_mut()[..self.bytes])
     }
 }
 

@@ -80,7 +80,8 @@ impl Endpoint {
 
     /// The reverse of [`Self::localize`], for a source.
     pub fn peer_of(&self, rank: usize) -> usize {
-        if let Party::Group(_, roster) = &self.0.party { roster.peers[rank] } else { rank }
+        let Party::Group(_, roster) = &self.0.party else { return rank };
+        roster.peers.get(rank).copied().unwrap_or(rank)
     }
 
     #[inline]

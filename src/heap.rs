@@ -16,6 +16,11 @@ const SMALLEST: usize = 64;
 /// Reading receipts misses the cache, so about this much is lent between two readings.
 const BYTES_PER_SCAN: usize = capacity(128 << 10, 0);
 const MOST_BLOCKS_PER_SCAN: usize = 64;
+/// The size of a stream's blocks: small enough for the two copies to overlap well, and large enough
+/// to hide a frame's own cost.
+pub const CHUNK: usize = 32 << 10;
+/// Chunks have a class of their own, so that messages which a program keeps never count among them.
+const CHUNKS: usize = 0;
 
 /// Where a heap's memory comes from.
 pub trait Store {
@@ -62,6 +67,11 @@ pub struct BlockState<M> {
 }
 
 impl<M> BlockState<M> {
+    /// Whether a borrower that is told only `len` can tell which lengths fit, by [`can_return`].
+    pub fn is_sized_for(&self, len: usize) -> bool {
+        usize::from(self.class) == class_of(len)
+    }
+
     /// The receipt that will end the block's next loan.
     pub fn receipt(&self) -> Receipt {
         Receipt { generation: self.last_receipt.generation.wrapping_add(1), ..self.last_receipt }
@@ -88,6 +98,10 @@ fn class_of(len: usize) -> usize {
     (len.max(SMALLEST) - 1).ilog2().min(usize::BITS - 2) as usize + 1
 }
 
+fn size_of_class(index: usize) -> usize {
+    if index == CHUNKS { CHUNK } else { 1 << index }
+}
+
 /// Whether a block that came with `brought` bytes can go back with `len`.
 #[inline]
 pub fn can_return(brought: usize, len: usize) -> bool {
@@ -103,18 +117,28 @@ impl<S: Store> Heap<S> {
     /// A block of at least `len` bytes, which hold whatever they held last.
     #[inline]
     pub fn allocate(&mut self, len: usize) -> Result<Block<S::Memory>, S::Error> {
-        let class = &mut self.classes[class_of(len)];
+        self.allocate_in(class_of(len), len)
+    }
+
+    /// A block of [`CHUNK`] bytes.
+    #[inline]
+    pub fn allocate_chunk(&mut self) -> Result<Block<S::Memory>, S::Error> {
+        self.allocate_in(CHUNKS, CHUNK)
+    }
+
+    #[inline]
+    fn allocate_in(&mut self, index: usize, len: usize) -> Result<Block<S::Memory>, S::Error> {
+        let class = &mut self.classes[index];
         match class.free.pop_if(|block| block.backed >= len) {
             Some(block) => {
                 class.unused = class.unused.min(class.free.len());
                 Ok(block)
             }
-            None => self.allocate_slowly(len),
+            None => self.allocate_slowly(index, len),
         }
     }
 
-    fn allocate_slowly(&mut self, len: usize) -> Result<Block<S::Memory>, S::Error> {
-        let index = class_of(len);
+    fn allocate_slowly(&mut self, index: usize, len: usize) -> Result<Block<S::Memory>, S::Error> {
         if self.classes[index].lent.len() >= self.classes[index].scan_at {
             self.collect(index, None);
         }
@@ -123,7 +147,7 @@ impl<S: Store> Heap<S> {
             Some(block) => block,
             None => {
                 // After a failure, the next try looks for blocks that have come back.
-                let carved = self.store.carve(self.blocks, 1 << index);
+                let carved = self.store.carve(self.blocks, size_of_class(index));
                 let memory = carved.inspect_err(|_| class.scan_at = 0)?;
                 let last_receipt = Receipt { id: self.blocks, generation: 0 };
                 self.blocks += 1;
@@ -166,19 +190,17 @@ impl<S: Store> Heap<S> {
     pub fn reclaim(&mut self, link: usize, id: u32, len: usize) -> Option<Block<S::Memory>> {
         let lent = &mut self.classes[class_of(len)].lent;
         let is_named = |(to, block): &(usize, Block<S::Memory>)| {
-            (*to, block.last_receipt.id) == (link, id) && len <= block.backed
+            *to == link && block.last_receipt.id == id && len <= block.backed
         };
         Some(lent.swap_remove(lent.iter().rposition(is_named)?).1)
     }
 
-    /// Whether more than `count` blocks of this size are with peers.
-    pub fn has_lent_over(&mut self, size: usize, count: usize) -> bool {
-        let index = class_of(size);
-        let class = &self.classes[index];
-        if class.lent.len() > count && class.lent.len() <= count * 4 {
-            self.collect(index, None);
+    /// Whether more than `count` chunks are with peers.
+    pub fn has_lent_chunks_over(&mut self, count: usize) -> bool {
+        if (count + 1..=count * 4).contains(&self.classes[CHUNKS].lent.len()) {
+            self.collect(CHUNKS, None);
         }
-        self.classes[index].lent.len() > count
+        self.classes[CHUNKS].lent.len() > count
     }
 
     /// Takes back all that was lent to a peer that can no longer touch it.
@@ -198,7 +220,7 @@ impl<S: Store> Heap<S> {
         };
         class.free.extend(class.lent.extract_if(.., is_back).map(|(_, block)| block));
         // Waiting for a share of the held blocks to be added keeps the scans linear overall.
-        let batch = (BYTES_PER_SCAN >> index).clamp(1, MOST_BLOCKS_PER_SCAN);
+        let batch = (BYTES_PER_SCAN / size_of_class(index)).clamp(1, MOST_BLOCKS_PER_SCAN);
         class.scan_at = class.lent.len() + batch.max(class.lent.len() / 4);
     }
 

@@ -110,7 +110,7 @@ impl Receiver {
         unless_timeout(self.recv_into_deadline(tag, buffer, Deadline::Now))
     }
 
-    /// Receives a message of any length. Within a node, a loan or a message of up to 16 KiB is read
+    /// Receives a message of any length. Within a node, a loan or a message of up to 32 KiB is read
     /// in place, unless it is so short that a copy is faster.
     #[inline]
     pub fn recv<T: Pod>(&self, tag: Tag) -> Result<Message<T>> {

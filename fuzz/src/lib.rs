@@ -24,7 +24,7 @@ struct Size(u8);
 
 impl Size {
     fn bytes(self) -> usize {
-        const SIZES: [usize; 12] = [0, 8, 8, 8, 24, 56, 57, 1000, 16_384, 16_385, 40_000, 270_000];
+        const SIZES: [usize; 12] = [0, 8, 8, 8, 24, 56, 57, 1000, 32_768, 32_769, 40_000, 270_000];
         SIZES[usize::from(self.0) % SIZES.len()]
     }
 }

@@ -86,6 +86,31 @@ fn a_block_is_reused_only_after_its_release_and_then_is() {
 }
 
 #[test]
+fn a_block_that_comes_back_with_an_answer_needs_no_receipt() {
+    loom::model(|| {
+        let mut heap = Heap::new(Model::default());
+        let (Ok(block), [(ask, asked), (answer, answered)]) =
+            (heap.allocate(4), [new_ring(), new_ring()]);
+        let (memory, id) = (block.memory.clone(), block.receipt().id);
+        let borrower = spawn(move || {
+            assert_eq!(spin(|| try_pop(&asked, None)).0, memory.read());
+            memory.write(2);
+            assert!(try_push(&answer, WIDE, 2));
+        });
+        block.memory.write(1);
+        assert!(try_push(&ask, WIDE, 1));
+        heap.lend(0, block);
+        heap.trim_all();
+        let value = spin(|| try_pop(&answered, None)).0;
+        assert!(heap.reclaim(1, id, 4).is_none(), "it was lent to another link");
+        let block = heap.reclaim(0, id, 4).unwrap();
+        assert_eq!(block.memory.read(), value);
+        block.memory.write(3);
+        borrower.join().unwrap();
+    });
+}
+
+#[test]
 fn two_borrowers_release_in_either_order_against_a_trim() {
     nearwire_loom_tests::bounded(3, || {
         let mut heap = Heap::new(Model::default());

@@ -142,6 +142,7 @@ impl Posted {
             Position::Indexed(index) => index,
         };
         let (pattern, receive) = *self.index.get(index);
+        self.indices.remove(receive);
         self.index.unlink(index, 0, pattern);
         self.index.remove(index);
         self.by_shape[pattern.shape()] -= 1;

@@ -51,7 +51,7 @@ impl Traffic {
 #[non_exhaustive]
 #[repr(C)]
 pub struct Counters {
-    /// Sent whole: messages of up to 8 KiB (within a node, 16), loans, and `try_send`s.
+    /// Sent whole: messages of up to 8 KiB (within a node, 32), loans, and `try_send`s.
     pub eager: Traffic,
     /// Sent as an offer, whose bytes follow in one of the four ways below.
     pub rendezvous: Traffic,

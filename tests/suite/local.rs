@@ -247,3 +247,65 @@ fn a_rank_killed_at_any_step_of_start_up_is_an_error_for_the_others() {
         }
     }
 }
+
+/// A receiver answers in the block that it has just read, where the sizes allow.
+#[test]
+fn answers_of_any_size_and_form_arrive_and_stay_whole_after_their_sender_dies() {
+    const SIZES: [usize; 9] = [257, 512, 513, 1000, 1000, 4096, 20_000, 32_768, 32_769];
+    job(2).losing(1).run(|world| {
+        let (is_survivor, other) = pair(&world);
+        let (mut random, mut kept) = (fastrand::Rng::with_seed(1), Vec::new());
+        let (mut len, mut buffer) = (1000, vec![0; 40_000]);
+        for number in 0..4000 {
+            len = if random.u8(..4) == 0 { random.choice(SIZES).unwrap() } else { len };
+            let (is_lent, slack, form) = (random.u8(..4) == 0, random.usize(..2), random.u8(..4));
+            match (number % 2 == world.rank(), form) {
+                (true, _) if is_lent => {
+                    let mut loan = other.loan(len << (3 * slack))?;
+                    loan.truncate(len);
+                    loan.copy_from_slice(&contents(number, len));
+                    loan.send(0)?;
+                }
+                (true, _) => other.send(0, &contents(number, len))?,
+                (false, 0) if kept.len() < 100 => kept.push((number, len, other.recv(0)?)),
+                (false, _) => {
+                    // A probe sends the message by way of the unmatched ones.
+                    (form == 1).then(|| other.probe(0)).transpose()?;
+                    let received = other.recv_into(0, &mut buffer)?.count::<u8>();
+                    assert_contents(&buffer[..received], number, len);
+                }
+            }
+        }
+        world.barrier()?;
+        if !is_survivor {
+            os::die();
+        }
+        assert_died(other.probe(0), 1);
+        // Whatever the death has freed is written over.
+        let own = world.channel(0)?;
+        assert_fails!(own.probe_deadline(0, Duration::from_millis(50)), Error::Timeout { .. });
+        let lend = |len| own.loan::<u8>(len).map(|mut loan| (loan.fill(0), loan));
+        let _loans = SIZES.repeat(200).into_iter().map(lend).collect::<Result<Vec<_>>>()?;
+        kept.iter().for_each(|(number, len, message)| assert_contents(message, *number, *len));
+        Ok(())
+    });
+}
+
+#[test]
+fn messages_that_are_kept_do_not_make_a_stream_wait_for_its_receive() {
+    job(2).run(|world| {
+        let (is_sender, other) = pair(&world);
+        if is_sender {
+            (0..100).try_for_each(|number| other.send(0, &contents(number, 30_000)))?;
+            other.recv_into(0, &mut ())?;
+            other.send_deadline(1, &contents(0, 100_000), Duration::from_secs(20))?;
+            announce("sent");
+            return Ok(());
+        }
+        let _kept = (0..100).map(|_| other.recv::<u8>(0)).collect::<Result<Vec<_>>>()?;
+        other.send(0, &())?;
+        await_event("sent");
+        assert_contents(&other.recv(1)?, 0, 100_000);
+        Ok(())
+    });
+}

@@ -68,7 +68,7 @@ pub extern "C" fn nw_loan_free(loan: Option<&mut Option<Box<nw_loan>>>) -> c_int
 }
 
 /// Receives a message of any length, and gives it where it lies, aligned to 32 bytes. Within a node,
-/// a loan or a message of up to 16 KiB is copied only if it is very short. Keep it as long as you like.
+/// a loan or a message of up to 32 KiB is copied only if it is very short. Keep it as long as you like.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_recv_in_place(
     channel: Option<&nw_channel>,

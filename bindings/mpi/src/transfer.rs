@@ -13,7 +13,7 @@ use crate::data::Data;
 use crate::error::{Failure, Result, ensure};
 use crate::library::library;
 use crate::pointers::Source;
-use crate::staging::Staging;
+use crate::staging::{Staging, zeroed};
 
 impl MPI_Status {
     pub const EMPTY: Self = Self::new(MPI_ANY_SOURCE, MPI_ANY_TAG, 0);
@@ -78,7 +78,8 @@ pub fn send_packed(channel: &Channel, tag: Tag, data: &Data) -> bool {
 #[inline(never)]
 pub fn receive_packed(source: &Receiver, tag: Tag, data: &Data, report: impl Report) -> Result {
     if data.len() > raw::STREAM_LIMIT {
-        return Transfer::receive(source, tag, data)?.finish(report);
+        let (bytes, extra) = Extra::stage(Staging::new(data.len())?, data.clone());
+        return Transfer::receive_into(source, tag, bytes, extra)?.finish(report);
     }
     match source.recv(tag) {
         Ok(message) => {
@@ -241,7 +242,8 @@ impl Transfer {
     pub fn receive(source: &Receiver, tag: Tag, data: &Data) -> Result<Self> {
         let (bytes, extra) = match *data {
             Data::Contiguous(bytes) => (bytes, None),
-            _ => Extra::stage(Staging::new(data.len())?, data.clone()),
+            // Many may be posted, for messages far shorter than their room.
+            _ => Extra::stage(Staging::Private(zeroed(data.len())?), data.clone()),
         };
         Self::receive_into(source, tag, bytes, extra)
     }

@@ -22,7 +22,7 @@ const DATA: Tag = 0;
 const REPORT: Tag = 1;
 /// Both sides of each size at which the protocol changes, large and small in turn.
 const SIZES: [usize; 16] =
-    [262_145, 0, 262_144, 1, 32_768, 56, 32_767, 57, 16_385, 256, 16_384, 257, 8193, 1000, 8192, 8];
+    [262_145, 0, 262_144, 1, 32_769, 56, 32_768, 57, 32_767, 256, 16_384, 257, 8193, 1000, 8192, 8];
 
 pub fn check(options: &Options) -> Result<ExitCode> {
     let world = nearwire::init()?;

@@ -78,9 +78,7 @@ impl Outbound {
         let sent = match &self.block {
             _ if self.is_empty() || self.is_corked => 0,
             None => write(&[IoSlice::new(spill)]),
-            Some((block, rest)) => {
-                write(&[spill, &block.memory.bytes.bytes()[rest.clone()]].map(IoSlice::new))
-            }
+            Some((block, rest)) => write(&[spill, &block.bytes()[rest.clone()]].map(IoSlice::new)),
         };
         let from_block = sent.saturating_sub(spill.len());
         self.block.iter_mut().for_each(|(_, rest)| rest.start += from_block);

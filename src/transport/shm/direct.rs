@@ -105,7 +105,7 @@ impl Shm {
         source: &Region,
     ) -> Result<DirectCopy, Fault> {
         let mut block = self.allocate_staging(size_of::<Claims>())?;
-        block.memory.bytes.bytes_mut()[..size_of::<Claims>()].fill(0);
+        block.bytes_mut()[..size_of::<Claims>()].fill(0);
         let claims = block.memory.bytes.span().overlay(0).expect("blocks are aligned");
         let (len, way) = (source.len(), Way::Direct(self.place_of(source)));
         let offer = Frame::Offer { label, id, len, way };

@@ -4,14 +4,13 @@
 //! the heap that a pair ties up as well as the slots.
 
 use super::{Block, Freight, Link, Shm, wire};
+use crate::heap::CHUNK;
 use crate::ring::{ASSURED_CREDIT, CREDIT, CREDIT_BATCH, Head, LONG_BODY};
 use crate::sys::copy;
 use crate::transport::{Ending, Fault, Frame, INLINE, Label, TransferId};
 use crate::wake::status;
 
 const BYTES_PER_CREDIT: usize = 1 << 10;
-/// Small enough for the two copies to overlap well, and large enough to hide a frame's own cost.
-const CHUNK: usize = 32 << 10;
 /// With more chunks than this in flight to all peers together, streams go on in a trickle.
 const CHUNK_BUDGET: usize = 32;
 const TRICKLE_CHUNK: usize = 8 << 10;
@@ -137,13 +136,13 @@ impl Shm {
         if self.push_short(peer, label, bytes) || self.send_in_spare(peer, label, bytes) {
             return Ok(());
         }
-        self.send_staged(peer, cost(bytes.len()), Frame::Message(label), bytes, bytes.len())
+        self.send_staged(peer, label, bytes)
     }
 
     /// Sends a message that is already in a block. [`Self::has_room`] must have allowed it.
     #[inline(always)]
     pub fn send_block(&mut self, peer: usize, label: Label, block: Block, len: usize) {
-        if self.push_short(peer, label, &block.memory.bytes.bytes()[..len]) {
+        if self.push_short(peer, label, &block.bytes()[..len]) {
             return self.heap.free(block);
         }
         self.push_frame(peer, Frame::Message(label), Freight::in_block(&block, len, cost(len)));
@@ -151,27 +150,25 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn send_staged(
-        &mut self,
-        peer: usize,
-        cost: u16,
-        frame: Frame,
-        bytes: &[u8],
-        block_size: usize,
-    ) -> Result<(), Fault> {
-        let mut block = match block_size {
-            ..=CHUNK => self.allocate_staging(block_size)?,
-            _ => self.allocate(block_size)?,
+    fn send_staged(&mut self, peer: usize, label: Label, bytes: &[u8]) -> Result<(), Fault> {
+        let block = match bytes.len() {
+            len @ ..=CHUNK => self.allocate_staging(len)?,
+            len => self.allocate(len)?,
         };
-        copy(&mut block.memory.bytes.bytes_mut()[..bytes.len()], bytes);
+        self.send_in(block, peer, cost(bytes.len()), Frame::Message(label), bytes);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send_in(&mut self, mut block: Block, peer: usize, cost: u16, frame: Frame, bytes: &[u8]) {
+        copy(&mut block.bytes_mut()[..bytes.len()], bytes);
         self.push_frame(peer, frame, Freight::in_block(&block, bytes.len(), cost));
         self.heap.lend(peer, block);
-        Ok(())
     }
 
     /// Whether so much is being streamed that more should wait for its receiver.
     pub fn is_congested(&mut self) -> bool {
-        self.heap.has_lent_over(CHUNK, CHUNK_BUDGET)
+        self.heap.has_lent_chunks_over(CHUNK_BUDGET)
     }
 
     /// Sends the start of `rest`, which lies at `offset` in its message. Returns how much, if any fit.
@@ -192,7 +189,10 @@ impl Shm {
             return Ok(None);
         }
         let len = len.min(size);
-        self.send_staged(peer, cost, Frame::Data(id, offset), &rest[..len], size)?;
+        let block =
+            if size == CHUNK { self.heap.allocate_chunk() } else { self.heap.allocate(size) }?;
+        self.schedule_trim();
+        self.send_in(block, peer, cost, Frame::Data(id, offset), &rest[..len]);
         self.count(peer, |counters| counters.pipelined += len as u64);
         Ok(Some(len))
     }

@@ -10,7 +10,7 @@
 
 use rustix::param::page_size;
 
-use crate::heap::Store;
+use crate::heap::{BlockState, Store};
 use crate::ring::Ring;
 use crate::sync::AtomicU8;
 use crate::sys::mapping::{Exclusive, Mapped, MemoryFile, Span};
@@ -112,6 +112,18 @@ pub struct Memory {
 impl Memory {
     fn start(&self) -> usize {
         self.bytes.bytes().as_ptr().expose_provenance()
+    }
+}
+
+impl BlockState<Memory> {
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        self.memory.bytes.bytes()
+    }
+
+    #[inline(always)]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.memory.bytes.bytes_mut()
     }
 }
 

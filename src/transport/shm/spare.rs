@@ -10,8 +10,6 @@ use super::{Block, Shm, View};
 use crate::heap;
 use crate::transport::{Fault, Frame, Label};
 
-/// Larger blocks are those of streams, and keeping one would count as congestion.
-const LARGEST_SPARE: usize = 16 << 10;
 /// In a stream, a block up to this length is fetched while the one before it is read. In a longer
 /// one, the processor soon fetches ahead by itself.
 const LARGEST_PREFETCHED: usize = 1 << 10;
@@ -29,7 +27,7 @@ impl Shm {
     ) -> Option<()> {
         if freight.address == RETURNED {
             let block = self.reclaim(peer, freight).ok()?;
-            read(&block.memory.bytes.bytes()[..freight.len]);
+            read(&block.bytes()[..freight.len]);
             self.heap.free(block);
             return Some(());
         }
@@ -40,10 +38,9 @@ impl Shm {
             link.remote.prefetch(Freight::of(words).address, freight.len);
         }
         link.remote.read(freight, read).ok()?;
-        let is_kept = freight.len <= LARGEST_SPARE;
-        let done = if is_kept { link.spare.replace(freight) } else { Some(freight) };
+        let done = if freight.is_returnable { link.spare.replace(freight) } else { Some(freight) };
         done.inspect(|block| link.remote.sign(block.receipt));
-        self.has_spares |= is_kept;
+        self.has_spares |= freight.is_returnable;
         Some(())
     }
 

@@ -39,16 +39,27 @@ pub struct Freight {
     pub address: Address,
     pub len: usize,
     pub receipt: Receipt,
+    /// Whether the receiver may answer in the block.
+    pub is_returnable: bool,
 }
 
+/// Bounds the memory that an idle pair ties up.
+const LARGEST_RETURNED: usize = 32 << 10;
 /// No block's address, since those are aligned.
 pub const RETURNED: Address = Address(1);
 
 impl Freight {
     #[inline(always)]
     pub fn of([cost, address, len, receipt, ..]: Words) -> Self {
+        let is_returnable = receipt >> 40 != 0;
         let receipt = Receipt { id: receipt as u32, generation: (receipt >> 32) as u8 };
-        Self { cost: cost as u16, address: Address(address), len: len as usize, receipt }
+        Self {
+            cost: cost as u16,
+            address: Address(address),
+            len: len as usize,
+            receipt,
+            is_returnable,
+        }
     }
 
     #[inline(always)]
@@ -58,14 +69,18 @@ impl Freight {
 
     #[inline(always)]
     pub fn in_block(block: &Block, len: usize, cost: u16) -> Self {
-        Self { cost, address: block.memory.address, len, receipt: block.receipt() }
+        let is_returnable = len <= LARGEST_RETURNED && block.is_sized_for(len);
+        Self { cost, address: block.memory.address, len, receipt: block.receipt(), is_returnable }
     }
 }
 
 #[inline(always)]
-pub fn encode(frame: Frame, Freight { cost, address, len, receipt }: Freight) -> (Head, Words) {
+pub fn encode(frame: Frame, freight: Freight) -> (Head, Words) {
+    let Freight { cost, address, len, receipt, is_returnable } = freight;
     let (head, [a, b, c]) = codec::encode(frame);
-    let receipt = u64::from(receipt.generation) << 32 | u64::from(receipt.id);
+    let receipt = u64::from(is_returnable) << 40
+        | u64::from(receipt.generation) << 32
+        | u64::from(receipt.id);
     (head, [cost.into(), address.0, len as u64, receipt, a, b, c])
 }
 

@@ -10,7 +10,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use super::model::{Message, Model, Pattern};
 use crate::harness::*;
 
-const SIZES: [usize; 11] = [0, 8, 8, 8, 56, 57, 8192, 8193, 16_385, 40_000, 300_000];
+const SIZES: [usize; 11] = [0, 8, 8, 8, 56, 57, 8192, 8193, 32_769, 40_000, 300_000];
 
 #[derive(Clone, Copy, Debug)]
 enum Operation {

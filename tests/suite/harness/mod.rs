@@ -11,7 +11,7 @@ use nearwire::{Channel, Error, Peer, Result, World};
 pub use process::*;
 
 /// A size for each course that a message can take.
-pub const COURSES: [usize; 6] = [0, 8, 1000, 20_000, 100_000, 3_000_000];
+pub const COURSES: [usize; 6] = [0, 8, 1000, 40_000, 100_000, 3_000_000];
 
 /// A path that all ranks of this job share.
 pub fn shared_path(name: &str) -> PathBuf {

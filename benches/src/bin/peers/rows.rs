@@ -10,9 +10,9 @@ pub type Series = (&'static str, Workload, &'static [usize]);
 
 /// Besides the round sizes, these have odd ones, and both sides of each threshold of ours.
 const PAIR: [Series; 15] = [
-    ("latency", Latency, &[8, 17, 56, 57, 256, 257, 4 * K, 16 * K, 16 * K + 1, 64 * K, M]),
+    ("latency", Latency, &[8, 17, 56, 57, 256, 257, 4 * K, 16 * K, 32 * K, 32 * K + 1, 64 * K, M]),
     ("latency, any source", AnySource, &[8]),
-    ("latency, alloc", Allocated, &[16 * K + 1, 64 * K, M]),
+    ("latency, alloc", Allocated, &[32 * K + 1, 64 * K, M]),
     (
         "touched latency",
         Touched,
