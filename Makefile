@@ -1,6 +1,6 @@
 .PHONY: build install headers test test-interop test-rdma test-asan check-aarch64 loom loom-mutants fuzz soak bench bench-peers
 
-export PREFIX = /usr/local
+export PREFIX ?= /usr/local
 export DESTDIR
 
 build:

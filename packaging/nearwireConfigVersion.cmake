@@ -1,5 +1,8 @@
 set(PACKAGE_VERSION "@VERSION@")
-if(PACKAGE_FIND_VERSION VERSION_LESS_EQUAL PACKAGE_VERSION)
+# A release keeps what works with its major version; or before 1.0, with its minor one.
+string(REGEX MATCH "^(0\\.)?[0-9]+" _ours "${PACKAGE_VERSION}")
+string(REGEX MATCH "^(0\\.)?[0-9]+" _wanted "${PACKAGE_FIND_VERSION}")
+if(_wanted STREQUAL _ours AND PACKAGE_FIND_VERSION VERSION_LESS_EQUAL PACKAGE_VERSION)
   set(PACKAGE_VERSION_COMPATIBLE TRUE)
 endif()
 if(PACKAGE_FIND_VERSION VERSION_EQUAL PACKAGE_VERSION)

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use crate::endpoint::Endpoint;
 use crate::message::element_size;
-use crate::transport::shm::Block;
+use crate::transport::Block;
 use crate::{Channel, Deadline, Error, Failed, Result, Tag};
 
 /// A slice of `T` in the endpoint's heap.
@@ -23,7 +23,7 @@ impl<T: Pod> Slice<T> {
     #[inline]
     fn new(endpoint: &Endpoint, len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(element_size::<T>()?);
-        let block = Some(endpoint.engine()?.links.shm.allocate(bytes)?);
+        let block = Some(endpoint.engine()?.allocate(bytes)?);
         Ok(Self { block, bytes, element: PhantomData })
     }
 
@@ -59,7 +59,7 @@ impl<T: Pod> Buffer<T> {
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         if let (Some(block), Ok(mut engine)) = (self.slice.block.take(), self.endpoint.engine()) {
-            engine.links.shm.discard(block);
+            engine.free(block, false);
         }
     }
 }
@@ -113,16 +113,13 @@ impl<T: Pod> Loan<T> {
             return Err(Error::InvalidArgument("the loan has been sent already".into()));
         }
         self.channel.endpoint.check_not_forked()?;
-        let is_copied = self.channel.send_by_lane(label, bytemuck::cast_slice(self), true);
-        let mut engine = self.channel.endpoint.engine_even_if_forked();
-        if !is_copied {
-            engine.wait_for_room(peer, self.slice.bytes, deadline)?;
-        }
-        let block = self.slice.block.take().expect("checked above");
-        if is_copied {
-            engine.links.shm.free(block);
+        if self.channel.send_by_lane(label, bytemuck::cast_slice(self), true) {
+            self.give_back();
             return Ok(());
         }
+        let mut engine = self.channel.endpoint.engine_even_if_forked();
+        engine.wait_for_room(peer, self.slice.bytes, deadline)?;
+        let block = self.slice.block.take().expect("checked above");
         engine.send_block(peer, label, block, self.slice.bytes);
         engine.wait_for_flush(peer, deadline)
     }
@@ -131,10 +128,17 @@ impl<T: Pod> Loan<T> {
 impl<T> Drop for Loan<T> {
     #[inline]
     fn drop(&mut self) {
+        self.give_back();
+    }
+}
+
+impl<T> Loan<T> {
+    #[inline]
+    fn give_back(&mut self) {
         if let Some(block) = self.slice.block.take()
             && let Ok(mut engine) = self.channel.endpoint.engine()
         {
-            engine.links.shm.free(block);
+            engine.free(block, true);
         }
     }
 }
@@ -154,6 +158,18 @@ macro_rules! behave_as_slice {
             #[inline]
             fn deref_mut(&mut self) -> &mut [T] {
                 self.slice.get_mut()
+            }
+        }
+
+        impl<T: Pod> AsRef<[T]> for $name<T> {
+            fn as_ref(&self) -> &[T] {
+                self
+            }
+        }
+
+        impl<T: Pod> AsMut<[T]> for $name<T> {
+            fn as_mut(&mut self) -> &mut [T] {
+                self
             }
         }
 

@@ -7,7 +7,6 @@ use bytemuck::Pod;
 use crate::engine::{Mode, Target};
 use crate::sys::region::{Lease, Region};
 use crate::transport::Label;
-use crate::transport::shm::Sent;
 use crate::{
     ANY_TAG, Counters, Deadline, Error, Loan, Payload, PayloadMut, Receiver, Request, Result,
     Status, Tag, Transport,
@@ -30,6 +29,8 @@ impl Deref for Channel {
 
 impl Channel {
     /// The peer's rank in the group, or the connection's number. [`Status::source`] gives the same.
+    ///
+    /// A listener reuses the number of a connection that has been dropped. A client's server is 0.
     #[inline]
     pub fn peer(&self) -> usize {
         self.rank
@@ -118,15 +119,7 @@ impl Channel {
         fn notify(channel: &Channel) {
             channel.endpoint.engine_even_if_forked().links.notify(channel.source);
         }
-        let sent = if self.endpoint.has_forked() {
-            Sent::No
-        } else {
-            self.lane.send(label, bytes, is_blocking)
-        };
-        if sent == Sent::Unannounced {
-            notify(self);
-        }
-        sent != Sent::No
+        !self.endpoint.has_forked() && self.lane.send(label, bytes, is_blocking, || notify(self))
     }
 
     /// Sends a small message if that needs no wait. Errors are left for a slower path to find.
@@ -163,7 +156,16 @@ impl Channel {
 
     /// Starts to send a buffer that the request owns until [`Request::wait`] gives it back.
     ///
-    /// To send from borrowed memory, use a [`Scope`](crate::Scope).
+    /// To send from borrowed memory, use a [`Scope`](crate::Scope). An error here drops the buffer.
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// let request = channel.isend(1, vec![0.5; 100_000])?;
+    /// assert_eq!(channel.recv::<f64>(1)?.len(), 100_000);
+    /// let (_, buffer) = request.wait()?;
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     pub fn isend<K, B: Payload<K> + 'static>(&self, tag: Tag, buffer: B) -> Result<Request<B>> {
         self.start_send((tag, Mode::Nonblocking, None), buffer, B::payload, |buffer| {
             let (region, held) = Region::owning(buffer, B::payload);
@@ -174,7 +176,18 @@ impl Channel {
 
     /// Sends to this peer while it receives from `source`, so that neither waits for the other.
     ///
-    /// If one half fails, the other is cancelled unless it is complete.
+    /// If one half fails, the other is cancelled unless it is complete. So after an error of the
+    /// receive the message may have been sent, and after [`Error::TooLong`] it has: repeat only the
+    /// receive. [`Error::OnlyReceived`] says that the receive took place, and the send did not.
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// let mut ghost = [0.0; 100];
+    /// channel.sendrecv(1, &[0.5; 100], &channel, 1, &mut ghost)?;
+    /// assert_eq!(ghost[99], 0.5);
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     #[inline]
     pub fn sendrecv<K, L>(
         &self,
@@ -223,8 +236,8 @@ impl Channel {
 
     /// Closes a connection now, for all its handles, rather than when the last is dropped.
     ///
-    /// An error means that a send was still under way, and could not be delivered. The channels of a
-    /// job close together, by [`World::close`](crate::World::close).
+    /// It ends as [`World::close`](crate::World::close) does. The channels of a job close only by that,
+    /// and give [`Error::InvalidArgument`] here.
     pub fn close(self) -> Result<()> {
         if !self.endpoint.is_connection() {
             return Err(Error::InvalidArgument("a rank's channel closes with its World".into()));

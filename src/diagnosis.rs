@@ -5,13 +5,14 @@ use serde::Serialize;
 
 use crate::bootstrap::launcher::Launcher;
 use crate::bootstrap::network::interfaces;
+use crate::config::SETTINGS;
 use crate::sync::enable_asymmetric_fences;
 use crate::sys::process::ThisProcess;
 use crate::transport::shm::Card;
-use crate::transport::verbs::{LOCKED_MEMORY, Survey};
+use crate::transport::verbs::{LOCKED_MEMORY, Port, Survey};
 use crate::{Config, Transport};
 
-/// The findings of [`Config::diagnose`].
+/// The findings of [`diagnose`].
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Diagnosis {
@@ -35,93 +36,76 @@ pub struct Diagnosis {
     pub kernel_copy: bool,
     /// Whether `membarrier` is allowed, which spares each small send a fence.
     pub membarrier: bool,
-    /// Each setting's name and value. A token is hidden.
-    pub settings: Vec<(&'static str, String)>,
+    /// Each setting's name, value and meaning. A token is hidden.
+    pub settings: Vec<[String; 3]>,
     /// What fails or is slower than it could be, each with its remedy.
     pub problems: Vec<String>,
 }
 
-/// A port of an RDMA device.
-#[derive(Debug, Serialize)]
-#[non_exhaustive]
-pub struct Port {
-    /// The device's name.
-    pub device: String,
-    /// From 1.
-    pub number: u8,
-    /// Whether it can carry traffic.
-    pub is_active: bool,
-    /// In bytes.
-    pub mtu: u32,
-    /// A description of each entry in its table.
-    pub gids: Vec<String>,
-}
+/// Looks at this host as an endpoint with the environment's settings would. It sends nothing.
+pub fn diagnose() -> Diagnosis {
+    let (config, bad_settings) = Config::from_env_or_defaults();
+    let mut problems: Vec<_> = bad_settings.iter().map(ToString::to_string).collect();
+    let mut note = |error: crate::Error| problems.push(error.to_string());
+    let launcher = Launcher::detect().map_err(&mut note).ok();
+    if let Some(Launcher::Root { .. }) = launcher {
+        config.secret("NEARWIRE_ROOT").map_err(&mut note).ok();
+    }
+    Card::create(0, 1).map_err(&mut note).ok();
+    let interfaces = interfaces(&config).map_err(&mut note).unwrap_or_default();
 
-impl Config {
-    /// Looks at this host as an endpoint with these settings would. It sends nothing.
-    pub fn diagnose(&self) -> Diagnosis {
-        let mut problems = Vec::new();
-        let mut note = |error: crate::Error| problems.push(error.to_string());
-        let launcher = Launcher::detect().map_err(&mut note).ok();
-        if let Some(Launcher::Root { .. }) = launcher {
-            self.secret("NEARWIRE_ROOT").map_err(&mut note).ok();
-        }
-        Card::create(0, 1).map_err(&mut note).ok();
-        let interfaces = interfaces(self).map_err(&mut note).unwrap_or_default();
-
-        let survey = Survey::take(&self.verbs);
-        let chosen = survey.paths.first().filter(|_| self.transports.verbs);
-        let no_rdma_because = chosen.is_none().then(|| match self.transports.verbs {
-            true => survey.problems.join("; "),
-            false => "NEARWIRE_TRANSPORTS leaves out verbs".into(),
-        });
-        if self.transports.verbs && (survey.has_devices || !self.transports.tcp) {
-            problems.extend(survey.problems.iter().cloned());
-        }
-        let [locked_memory_limit, open_files_limit] =
-            [Resource::Memlock, Resource::Nofile].map(|resource| getrlimit(resource).current);
-        let failure = chosen.and_then(|path| survey.try_out(path).err());
-        let verbs = chosen.filter(|_| failure.is_none()).map(|_| Transport::Verbs);
-        problems.extend(failure);
-        if let Some(limit @ ..1024) = open_files_limit {
-            problems.push(format!(
-                "the limit on open files is {limit}, and a rank needs 4 for each local peer and 2 for each remote one; raise `ulimit -n`"
+    let survey = Survey::take(&config.verbs);
+    let chosen = survey.paths.first().filter(|_| config.transports.verbs);
+    let no_rdma_because = chosen.is_none().then(|| match config.transports.verbs {
+        true => survey.problems.join("; "),
+        false => "NEARWIRE_TRANSPORTS leaves out verbs".into(),
+    });
+    if config.transports.verbs && (survey.has_devices || !config.transports.tcp) {
+        problems.extend(survey.problems.iter().cloned());
+    }
+    let [locked_memory_limit, open_files_limit] =
+        [Resource::Memlock, Resource::Nofile].map(|resource| getrlimit(resource).current);
+    let failure = chosen.and_then(|path| survey.try_out(path).err());
+    let verbs = chosen.filter(|_| failure.is_none()).map(|_| Transport::Verbs);
+    problems.extend(failure);
+    if let Some(limit @ ..1024) = open_files_limit {
+        problems.push(format!(
+                "the limit on open files is {limit}, and a rank needs up to 4 for each local peer and 2 for each remote one; raise `ulimit -n`"
             ));
-        }
-        if let Some(limit) =
-            locked_memory_limit.filter(|&limit| verbs.is_some() && limit < 16 * LOCKED_MEMORY)
-        {
-            problems.push(format!(
+    }
+    if let Some(limit) =
+        locked_memory_limit.filter(|&limit| verbs.is_some() && limit < 16 * LOCKED_MEMORY)
+    {
+        problems.push(format!(
                 "the limit on locked memory is {} KiB, so RDMA copies large messages that it could write directly; raise `ulimit -l`",
                 limit >> 10
             ));
-        }
+    }
 
-        let kernel_copy =
-            kernel_copy_problem().map(|problem| problems.push(problem.into())).is_none();
-        let membarrier = enable_asymmetric_fences();
-        if !membarrier {
-            problems.push("membarrier is refused, which lowers the rate of small messages; allow it in the sandbox".into());
-        }
-        Diagnosis {
-            launcher: launcher.map(|launcher| launcher.to_string()),
-            between_nodes: verbs
-                .or(self.transports.tcp.then_some(Transport::Tcp))
-                .map(|transport| transport.to_string()),
-            chosen: chosen.map(ToString::to_string),
-            ports: survey.ports,
-            no_rdma_because,
-            interfaces: interfaces
-                .iter()
-                .map(|(name, address)| format!("{name} {address}"))
-                .collect(),
-            locked_memory_limit,
-            open_files_limit,
-            kernel_copy,
-            membarrier,
-            settings: self.values(),
-            problems,
-        }
+    let kernel_copy = kernel_copy_problem().map(|problem| problems.push(problem.into())).is_none();
+    let membarrier = enable_asymmetric_fences();
+    if !membarrier {
+        problems.push("membarrier is refused, which lowers the rate of small messages; allow it in the sandbox".into());
+    }
+    Diagnosis {
+        launcher: launcher.map(|launcher| launcher.to_string()),
+        between_nodes: verbs
+            .or(config.transports.tcp.then_some(Transport::Tcp))
+            .map(|transport| transport.to_string()),
+        chosen: chosen.map(ToString::to_string),
+        ports: survey.ports,
+        no_rdma_because,
+        interfaces: interfaces.iter().map(|(name, address)| format!("{name} {address}")).collect(),
+        locked_memory_limit,
+        open_files_limit,
+        kernel_copy,
+        membarrier,
+        settings: SETTINGS
+            .iter()
+            .zip(config.values())
+            .map(|(setting, value)| [setting.name, value, setting.help].map(String::from))
+            .collect(),
+        problems,
     }
 }
 

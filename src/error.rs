@@ -10,19 +10,21 @@ use crate::{Status, Tag};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The other end of a channel, as errors name it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Peer {
     /// A rank of the job, as the [`World`](crate::World) numbers it.
     Rank(usize),
     /// The other end of a [`connect`](crate::connect) or an [`accept`](crate::Listener::accept).
+    #[non_exhaustive]
     Connection {
         /// As in [`Channel::peer`](crate::Channel::peer) and [`Status::source`].
         number: usize,
         /// Its process id, in its own namespace.
-        pid: u64,
+        pid: u32,
     },
     /// As `Connection`, over the network.
+    #[non_exhaustive]
     Remote {
         /// As in [`Channel::peer`](crate::Channel::peer) and [`Status::source`].
         number: usize,
@@ -31,6 +33,18 @@ pub enum Peer {
     },
     /// Whichever peer sends first.
     Any,
+}
+
+impl Peer {
+    /// Its rank in the world, or its connection's number. `None` for [`Self::Any`].
+    pub fn number(self) -> Option<usize> {
+        match self {
+            Self::Rank(number) | Self::Connection { number, .. } | Self::Remote { number, .. } => {
+                Some(number)
+            }
+            Self::Any => None,
+        }
+    }
 }
 
 impl fmt::Display for Peer {
@@ -45,6 +59,29 @@ impl fmt::Display for Peer {
 }
 
 /// Why a call failed. Unless a variant says otherwise, the endpoint remains usable.
+///
+/// | Calls | Can give |
+/// |---|---|
+/// | All | `InvalidArgument`, `Forked`, `ClosedHere`, `Limit`, `System` |
+/// | Those that need a peer | `Closed`, `PeerLost`, `Unreachable`, `Protocol`, `Deadlock` |
+/// | Receives | `TooLong`, `WrongType`, `UnmatchedLimit` |
+/// | With a deadline; `try_send`; a cancel | `Timeout`; `Full`; `Cancelled` |
+/// | `sendrecv`; `close` | `OnlyReceived`; `Undelivered` |
+/// | Collectives | `Mismatch`, `Abandoned` |
+/// | `init`, `listen`, `connect`, `accept` | `Setting`, `Address`, `Startup`, `MissingRanks`, `Version` |
+///
+/// ```
+/// # let world = nearwire::init()?;
+/// # let channel = world.channel(0)?;
+/// channel.send(1, &[7u8; 100])?;
+/// let mut buffer = vec![0u8; 10];
+/// if let Err(nearwire::Error::TooLong { len, .. }) = channel.recv_into(1, &mut buffer) {
+///     buffer.resize(len, 0);
+///     channel.recv_into(1, &mut buffer)?;
+/// }
+/// assert_eq!(buffer, [7; 100]);
+/// # Ok::<(), nearwire::Error>(())
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text explains its fields")]
@@ -68,12 +105,13 @@ pub enum Error {
 
     /// No transport leads to the peer, or the only one allowed has failed.
     #[error("cannot reach {peer}: {reason}")]
+    #[non_exhaustive]
     Unreachable { peer: Peer, reason: String },
 
-    /// The deadline passed. If `withdrawn`, no message was sent or consumed, and the call can be
-    /// repeated. If not, it was a `sendrecv` whose send is complete.
+    /// The deadline passed. If `withdrawn`, the call has changed nothing, and can be repeated: a wait
+    /// for several requests leaves them under way. If not, it was a `sendrecv` whose send is complete.
     #[error("timed out waiting for {peer}; {}", if *withdrawn {
-        "nothing was sent or received, so the call can be repeated"
+        "the call has changed nothing, and can be repeated"
     } else {
         "the outgoing message was sent, so repeat only the receive"
     })]
@@ -97,23 +135,26 @@ pub enum Error {
     /// The message is not a whole number of elements. It stays receivable.
     #[error(
         "the message from {peer} with tag {tag} has {len} bytes, which is not a whole number of \
-         {element}-byte elements; receive it again with the type that was sent"
+         {element_size}-byte elements; receive it again with the type that was sent"
     )]
-    WrongType { peer: Peer, tag: Tag, len: usize, element: usize },
+    WrongType { peer: Peer, tag: Tag, len: usize, element_size: usize },
 
     /// Messages that no receive has asked for fill `limit` bytes, and hold up the ones behind.
     #[error(
         "cannot take more from {peer}: messages that no receive has matched fill the limit of \
          {limit} bytes; receive those first, or raise NEARWIRE_UNMATCHED_LIMIT"
     )]
+    #[non_exhaustive]
     UnmatchedLimit { peer: Peer, limit: usize },
 
-    /// The ranks did not make the same collective call.
+    /// The ranks did not make the same collective call. The peer sent `len` bytes where this rank takes
+    /// `expected`; if those are equal, the call or its root differed.
     #[error(
         "{peer} did not make the same collective call{}; see that all ranks make the same calls, in \
          the same order, with the same root and lengths",
         if len == expected { String::new() } else { format!(": it sent {len} B where this rank takes {expected} B") }
     )]
+    #[non_exhaustive]
     Mismatch { peer: Peer, len: usize, expected: usize },
 
     /// A collective failed at this peer, with an error of its own.
@@ -125,8 +166,19 @@ pub enum Error {
     Deadlock,
 
     /// The receive of a `sendrecv` took place, and its send failed.
-    #[error("received from peer {}, but the send failed: {send}", received.source)]
+    #[error("received from peer {}, but the send failed: {}", received.source, match &**send {
+        Error::Timeout { peer, .. } => format!("timed out waiting for {peer}; repeat only the send"),
+        other => other.to_string(),
+    })]
     OnlyReceived { received: Status, send: Box<Error> },
+
+    /// A close gave up on a send that was still under way. This end is closed all the same.
+    #[error(
+        "{peer} did not take all that was sent within NEARWIRE_CLOSE_TIMEOUT; look for a send that \
+         no receive matches"
+    )]
+    #[non_exhaustive]
+    Undelivered { peer: Peer },
 
     /// This end has been closed.
     #[error("this end has been closed, and takes no more calls")]
@@ -140,12 +192,14 @@ pub enum Error {
     #[error("{0}")]
     InvalidArgument(String),
 
-    /// A setting could not be understood.
+    /// The setting `name` is unknown, or `value` is not one that it takes.
     #[error("{name}={value:?} is not valid: {reason}")]
+    #[non_exhaustive]
     Setting { name: String, value: String, reason: String },
 
     /// An address is malformed, taken, or has nobody listening.
     #[error("cannot use the address {address:?}: {reason}")]
+    #[non_exhaustive]
     Address { address: String, reason: String },
 
     /// The launcher or a peer did not play its part in start-up.
@@ -160,24 +214,29 @@ pub enum Error {
     )]
     MissingRanks { ranks: Vec<usize> },
 
-    /// The two ends speak different versions of the wire protocol.
+    /// The two ends speak different versions of the wire protocol: `ours` here, and `theirs`.
     #[error(
         "this end speaks wire version {ours} and the other {theirs}; build both with the same \
          release of nearwire"
     )]
+    #[non_exhaustive]
     Version { ours: u32, theirs: u32 },
 
     /// The peer sent something impossible, and has been cut off.
     #[error("{peer} broke the protocol ({reason}); look for stray writes to memory in it")]
+    #[non_exhaustive]
     Protocol { peer: Peer, reason: &'static str },
 
-    /// A limit of the system or of nearwire stands in the way.
+    /// A limit of the system or of nearwire, which is at `value`, stands in the way of the `action`.
+    /// Later steps may need more than `needed`.
     #[error("cannot {action}: the limit on {limit} is {value}, and at least {needed} is needed")]
+    #[non_exhaustive]
     Limit { action: &'static str, limit: &'static str, value: u64, needed: u64 },
 
     /// A system call failed.
-    #[error("cannot {action}: {source}")]
-    System { action: &'static str, source: Arc<std::io::Error> },
+    #[error("cannot {action}: {error}")]
+    #[non_exhaustive]
+    System { action: &'static str, error: Arc<std::io::Error> },
 }
 
 impl Error {
@@ -220,11 +279,13 @@ impl fmt::Display for RankList<'_> {
     }
 }
 
-/// An error, with the buffer or loan that the failed call had taken. `?` keeps only the error.
+/// An error, with the buffer or loan that the failed call had taken.
+///
+/// `?` turns it into an [`Error`]. On the way to another type of error, use `.map_err(Error::from)?`.
 pub struct Failed<B> {
     /// What went wrong.
     pub error: Error,
-    /// The caller's again: nothing will touch it.
+    /// The caller's again: nothing will touch it. A loan is empty if it had gone to a peer that then failed.
     pub buffer: B,
 }
 

@@ -5,13 +5,14 @@ use std::os::fd::OwnedFd;
 pub use crate::bootstrap::exchange::Exchange;
 use crate::bootstrap::job::Job;
 pub use crate::bootstrap::{Address, HostPort, Pmi};
+pub use crate::config::SETTINGS;
 use crate::engine::Engine;
 use crate::sys::poller;
 pub use crate::transport::codec::{decode, encode};
 pub use crate::transport::net::Inbound;
 use crate::transport::shm::{Card, Shm};
 pub use crate::transport::verbs::Stream;
-pub use crate::transport::{Fault, Frame, Front, Payload, Preamble};
+pub use crate::transport::{Content, Fault, Frame, Front, Preamble};
 use crate::{Config, Peer, Result, World};
 
 /// A rank of a job that lives in one thread.

@@ -86,6 +86,15 @@ impl Group {
     /// Each rank that dies makes one such receive fail, with [`Error::Closed`] or
     /// [`Error::PeerLost`]; later ones go on with the rest. Ranks that close are passed over, until
     /// none is left.
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// channel.send(1, &42u64)?;
+    /// let message = world.any().recv::<u64>(1)?;
+    /// assert_eq!((message.status().source, message[0]), (0, 42));
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     #[inline]
     pub fn any(&self) -> Receiver {
         self.receiver(ANY_SOURCE)
@@ -125,6 +134,19 @@ impl Group {
     ///
     /// If `body` fails or panics, or a request fails that was not waited for, the requests not yet
     /// matched are cancelled, and the rest finished. The first error is returned.
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// let (edge, mut ghost) = (vec![0.5; 1000], vec![0.0; 1000]);
+    /// world.scope(|scope| {
+    ///     scope.irecv(&channel, 1, &mut ghost)?;
+    ///     scope.isend(&channel, 1, &edge)?;
+    ///     Ok(()) // compute here
+    /// })?;
+    /// assert_eq!(ghost, edge);
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     #[inline]
     pub fn scope<'env, R>(&self, body: impl FnOnce(&Scope<'_, 'env>) -> Result<R>) -> Result<R> {
         Scope::run(&self.endpoint, body)

@@ -32,19 +32,21 @@
 //! | work among some of the ranks | [`Group::split`], [`Group::subgroup`] |
 //! | communicate from several threads | [`World::ticket`], [`Listener::accept_ticket`] |
 
-#![cfg_attr(feature = "fuzzing", allow(missing_docs, reason = "that opens inner parts"))]
+#![warn(missing_debug_implementations)]
+#![cfg_attr(
+    feature = "fuzzing",
+    allow(missing_docs, missing_debug_implementations, reason = "that opens inner parts")
+)]
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("nearwire needs 64-bit Linux");
 
+// By layer, from the top. Each uses only those below it.
 mod buffer;
 mod channel;
 mod collective;
-mod config;
-mod deadline;
 mod diagnosis;
 mod endpoint;
-mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -54,44 +56,72 @@ mod message;
 mod operator;
 mod payload;
 #[allow(unsafe_code, reason = "the form that bindings use")]
+#[doc(hidden)]
 pub mod raw;
 mod receiver;
-mod reply;
 mod request;
 mod scope;
 mod world;
 
 mod bootstrap;
-mod bytes;
+
 mod engine;
+
 mod transport;
 
+mod bytes;
 mod claims;
+mod config;
 mod heap;
 #[allow(unsafe_code, reason = "the lowest layer")]
+mod overlay;
+mod reply;
+#[allow(unsafe_code, reason = "the lowest layer")]
 mod ring;
+mod wake;
+
 mod sync;
 #[allow(unsafe_code, reason = "the lowest layer")]
 mod sys;
-mod wake;
+
+mod deadline;
+mod error;
+mod status;
 
 pub use buffer::{Buffer, Loan};
-pub use bytemuck::{self, Pod};
+pub use bytemuck::{self, Pod, Zeroable};
 pub use channel::Channel;
-pub use config::{Config, SETTINGS, Setting, parse_size};
+pub use config::Config;
 pub use deadline::Deadline;
-pub use diagnosis::{Diagnosis, Port};
 pub use error::{Error, Failed, Peer, Result};
 pub use group::Group;
 pub use listener::{ChannelTicket, Listener, connect, connect_deadline, listen};
-pub use message::{ANY_TAG, Message, Status, Tag};
-pub use operator::*;
+pub use message::Message;
+pub use operator::{
+    And, BitAnd, BitOr, BitXor, Commutative, Located, Max, MaxLoc, Min, MinLoc, Operator, Or,
+    Product, Sum, Xor,
+};
 pub use payload::{Payload, PayloadMut};
 pub use receiver::Receiver;
 pub use request::{Request, wait_all, wait_all_deadline, wait_any, wait_any_deadline};
 pub use scope::Scope;
+pub use status::{ANY_TAG, Status, Tag};
 pub use transport::{Counters, Traffic, Transport};
 pub use world::{World, WorldTicket, init};
+
+/// What the `nearwire` program needs besides. It is no part of the API.
+#[doc(hidden)]
+pub mod cli {
+    pub use crate::config::{parse_duration, parse_size};
+    pub use crate::diagnosis::{Diagnosis, diagnose};
+}
+
+/// Threads pass these to each other.
+const _: fn() = || {
+    fn shared<T: Send + Sync>() {}
+    fn moved<T: Send>() {}
+    let _ = [shared::<Error>, shared::<Config>, moved::<WorldTicket>, moved::<ChannelTicket>];
+};
 
 #[cfg(doctest)]
 mod misuse;

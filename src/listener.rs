@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use crate::bootstrap::connection::{self, Door, Guest};
+use crate::bootstrap::connection;
+use crate::bootstrap::door::{Client, Door};
 use crate::endpoint::Endpoint;
 use crate::engine::{ANY_SOURCE, Engine};
 use crate::receiver::unless_timeout;
@@ -35,6 +36,8 @@ pub fn connect(address: &str) -> Result<Channel> {
 }
 
 /// As [`connect`], but until the deadline it also waits for a listener to appear.
+///
+/// At the deadline it gives [`Error::Address`](crate::Error::Address), which says how far it came.
 pub fn connect_deadline(address: &str, deadline: impl Into<Deadline>) -> Result<Channel> {
     Config::from_env()?.connect_deadline(address, deadline)
 }
@@ -100,7 +103,7 @@ impl Listener {
     pub fn accept_deadline(&self, deadline: impl Into<Deadline>) -> Result<Channel> {
         let deadline = deadline.into();
         loop {
-            let admitted = self.next_guest(deadline)?.admit(&mut *self.endpoint.engine()?)?;
+            let admitted = self.next_client(deadline)?.admit(&mut *self.endpoint.engine()?)?;
             if let Some(number) = admitted {
                 return Ok(channel(&self.endpoint, number));
             }
@@ -119,12 +122,15 @@ impl Listener {
 
     /// As [`Self::accept_ticket`], or [`Error::Timeout`](crate::Error::Timeout).
     pub fn accept_ticket_deadline(&self, deadline: impl Into<Deadline>) -> Result<ChannelTicket> {
-        Ok(ChannelTicket { guest: self.next_guest(deadline.into())?, config: self.config.clone() })
+        Ok(ChannelTicket {
+            client: self.next_client(deadline.into())?,
+            config: self.config.clone(),
+        })
     }
 
-    fn next_guest(&self, deadline: Deadline) -> Result<Guest> {
+    fn next_client(&self, deadline: Deadline) -> Result<Client> {
         let mut door = self.door.as_ref().expect("the listener is not being dropped").borrow_mut();
-        door.next_guest(&mut *self.endpoint.engine()?, deadline)
+        door.next_client(&mut *self.endpoint.engine()?, deadline)
     }
 
     /// Receives from whichever accepted channel sends first, as [`Group::any`](crate::Group::any).
@@ -143,20 +149,26 @@ impl Drop for Listener {
 
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listener").finish_non_exhaustive()
+        f.debug_struct("Listener").field("address", &self.address).finish()
     }
 }
 
 /// A client that waits to be accepted. Unlike a [`Channel`], it can go to another thread.
 #[must_use = "dropping the ticket refuses the client"]
 pub struct ChannelTicket {
-    guest: Guest,
+    client: Client,
     config: Config,
 }
 
 impl ChannelTicket {
     /// Accepts the client.
     pub fn open(self) -> Result<Channel> {
-        self.guest.admit_alone(&self.config).map(only_channel)
+        self.client.admit_alone(&self.config).map(only_channel)
+    }
+}
+
+impl fmt::Debug for ChannelTicket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ChannelTicket").finish_non_exhaustive()
     }
 }

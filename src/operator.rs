@@ -25,6 +25,7 @@ pub trait Operator<T> {
     }
 
     /// How many items in a row make one operand. [`Self::combine`] gets only whole operands.
+    #[doc(hidden)]
     fn width(&self) -> usize {
         1
     }
@@ -78,23 +79,25 @@ impl<T, O: Operator<T>> Operator<T> for Commutative<O> {
 /// println!("rank {} limits the time step to {}", step.index(), step.value());
 /// # Ok::<(), nearwire::Error>(())
 /// ```
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, packed)]
 pub struct Located<T, I = usize> {
     value: T,
     index: I,
 }
 
-#[allow(missing_docs, reason = "the type explains them")]
 impl<T: Copy, I: Copy> Located<T, I> {
+    /// `value` at `index`.
     pub fn new(value: T, index: I) -> Self {
         Self { value, index }
     }
 
+    /// What is compared.
     pub fn value(self) -> T {
         self.value
     }
 
+    /// Where the value is.
     pub fn index(self) -> I {
         self.index
     }

@@ -1,4 +1,6 @@
 //! Requests on raw memory, and what else only bindings to other languages need.
+//!
+//! It is no part of the API, and changes with the bindings.
 
 use std::ptr::NonNull;
 

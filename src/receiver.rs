@@ -40,7 +40,7 @@ impl Receiver {
         // No message is sent with `ANY_TAG`, so that finds none here.
         let label = Label { context: self.context, tag };
         let is_received = !self.endpoint.has_forked() && self.lane.receive(label, buffer);
-        is_received.then_some(Status { source: self.rank, tag, len: buffer.len() })
+        is_received.then_some(Status { source: self.rank, tag, bytes: buffer.len() })
     }
 
     #[inline(always)]
@@ -89,7 +89,7 @@ impl Receiver {
         if self.may_await_by_lane(deadline)
             && self.lane.await_message(Label { context: self.context, tag }, buffer)
         {
-            return Ok(Status { source: self.rank, tag, len: buffer.len() });
+            return Ok(Status { source: self.rank, tag, bytes: buffer.len() });
         }
         self.receive_into(tag, buffer, deadline)
     }
@@ -111,13 +111,31 @@ impl Receiver {
     }
 
     /// Receives a message of any length. Within a node, a loan or a message of up to 32 KiB is read
-    /// in place, unless it is so short that a copy is faster.
+    /// in place, unless it is so short that a copy is faster. One that is not a whole number of `T`
+    /// gives [`Error::WrongType`].
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// channel.send(1, &[1u32, 2, 3])?;
+    /// let message = channel.recv::<u32>(1)?;
+    /// assert_eq!(message.iter().sum::<u32>(), 6);
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     #[inline]
     pub fn recv<T: Pod>(&self, tag: Tag) -> Result<Message<T>> {
         self.recv_deadline(tag, Deadline::Never)
     }
 
     /// As [`Self::recv`], or [`Error::Timeout`].
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// let nothing = channel.recv_deadline::<u8>(1, std::time::Duration::from_millis(1));
+    /// assert!(matches!(nothing, Err(nearwire::Error::Timeout { .. })));
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     #[inline]
     pub fn recv_deadline<T: Pod>(
         &self,
@@ -130,7 +148,7 @@ impl Receiver {
                 self.lane.await_view(Label { context: self.context, tag }, element)
         {
             return Ok(Message::new(
-                Status { source: self.rank, tag, len: payload.len() },
+                Status { source: self.rank, tag, bytes: payload.len() },
                 payload,
             ));
         }
@@ -157,13 +175,22 @@ impl Receiver {
     }
 
     /// As [`Self::probe`], or `None` if there is no message yet.
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// # let channel = world.channel(0)?;
+    /// assert_eq!(channel.try_probe(1)?, None);
+    /// channel.try_send(1, &[0u64; 5])?;
+    /// assert_eq!(channel.try_probe(1)?.unwrap().count::<u64>(), 5);
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     pub fn try_probe(&self, tag: Tag) -> Result<Option<Status>> {
         unless_timeout(self.probe_deadline(tag, Deadline::Now))
     }
 
     /// Starts to receive into a buffer that the request owns until [`Request::wait`] gives it back.
     ///
-    /// To receive into borrowed memory, use a [`Scope`].
+    /// To receive into borrowed memory, use a [`Scope`]. An error here drops the buffer.
     pub fn irecv<K, B: PayloadMut<K> + 'static>(&self, tag: Tag, buffer: B) -> Result<Request<B>> {
         self.start_receive((tag, Target::Buffer, None), buffer, B::payload_mut, |buffer| {
             let (region, held) = Region::owning_mut(buffer, B::payload_mut);

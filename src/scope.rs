@@ -1,5 +1,7 @@
 //! Nonblocking requests on borrowed memory.
 
+use std::fmt;
+
 use crate::endpoint::Endpoint;
 use crate::engine::{Mode, ScopeId, Target};
 use crate::request::Kept;
@@ -89,5 +91,11 @@ impl Drop for Scope<'_, '_> {
     fn drop(&mut self) {
         // Still open only if the body panicked, and then the panic is what gets reported.
         let _ = self.close(true);
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
     }
 }

@@ -15,6 +15,12 @@ use crate::{Config, Deadline, Group, Result};
 /// Joins the job that this process was started in. With no launcher, it is rank 0 of 1.
 ///
 /// Returns once every rank has called it, or fails after `NEARWIRE_START_TIMEOUT`.
+///
+/// ```
+/// let world = nearwire::init()?;
+/// println!("rank {} of {}", world.rank(), world.size());
+/// # Ok::<(), nearwire::Error>(())
+/// ```
 pub fn init() -> Result<World> {
     Config::from_env()?.init()
 }
@@ -25,7 +31,8 @@ impl Config {
         self.init_deadline(self.start_timeout)
     }
 
-    /// As [`Self::init`], with a deadline in place of the start timeout.
+    /// As [`Self::init`], with a deadline in place of the start timeout. At that it gives
+    /// [`Error::MissingRanks`](crate::Error::MissingRanks) or [`Error::Startup`](crate::Error::Startup).
     pub fn init_deadline(&self, deadline: impl Into<Deadline>) -> Result<World> {
         let (job, engine) = job::start(self, deadline.into())?;
         Ok(World::new(job, engine, self.clone()))
@@ -106,7 +113,8 @@ impl World {
 
     /// Closes the endpoint now, for all its handles, rather than when the last is dropped.
     ///
-    /// An error means that a send was still under way, and could not be delivered.
+    /// It waits up to `NEARWIRE_CLOSE_TIMEOUT` for sends that are still under way, and drops messages
+    /// that were never received. An error means that a send may not have been delivered.
     pub fn close(self) -> Result<()> {
         self.endpoint.engine()?.close()
     }
@@ -139,5 +147,11 @@ impl WorldTicket {
         let engine =
             job::rejoin(&self.job, self.network, &self.config, self.config.start_timeout.into())?;
         Ok(World::new(self.job, engine, self.config))
+    }
+}
+
+impl fmt::Debug for WorldTicket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorldTicket").finish_non_exhaustive()
     }
 }

@@ -28,7 +28,8 @@ module nearwire
   integer(c_int), parameter :: NW_ERR_STARTUP = 14
   integer(c_int), parameter :: NW_ERR_LIMIT = 15
   integer(c_int), parameter :: NW_ERR_SYSTEM = 16
-  integer(c_int), parameter :: NW_ERR_INTERNAL = 17
+  integer(c_int), parameter :: NW_ERR_UNDELIVERED = 17
+  integer(c_int), parameter :: NW_ERR_INTERNAL = 18
   integer(c_int), parameter :: NW_INT8 = 100
   integer(c_int), parameter :: NW_INT16 = 101
   integer(c_int), parameter :: NW_INT32 = 102
@@ -416,6 +417,50 @@ module nearwire
       type(nw_group), intent(inout) :: group
     end function
 
+    integer(c_int) function raw_nw_listen(config, address, listener) &
+        bind(C, name='nw_listen')
+      import
+      type(nw_config), value :: config
+      character(kind=c_char), dimension(*), intent(in) :: address
+      type(nw_listener), intent(inout) :: listener
+    end function
+
+    type(c_ptr) function nw_listener_address(listener) &
+        bind(C, name='nw_listener_address')
+      import
+      type(nw_listener), value :: listener
+    end function
+
+    integer(c_int) function nw_accept(listener, timeout, channel) &
+        bind(C, name='nw_accept')
+      import
+      type(nw_listener), value :: listener
+      real(c_double), value :: timeout
+      type(nw_channel), intent(inout) :: channel
+    end function
+
+    integer(c_int) function nw_listener_any(listener, channel) &
+        bind(C, name='nw_listener_any')
+      import
+      type(nw_listener), value :: listener
+      type(nw_channel), intent(inout) :: channel
+    end function
+
+    integer(c_int) function nw_listener_free(listener) &
+        bind(C, name='nw_listener_free')
+      import
+      type(nw_listener), intent(inout) :: listener
+    end function
+
+    integer(c_int) function raw_nw_connect(config, address, timeout, channel) &
+        bind(C, name='nw_connect')
+      import
+      type(nw_config), value :: config
+      character(kind=c_char), dimension(*), intent(in) :: address
+      real(c_double), value :: timeout
+      type(nw_channel), intent(inout) :: channel
+    end function
+
     integer(c_int) function nw_loan_new(channel, len, loan, data) &
         bind(C, name='nw_loan_new')
       import
@@ -679,42 +724,10 @@ module nearwire
       type(nw_group), intent(inout) :: world
     end function
 
-    integer(c_int) function raw_nw_listen(config, address, listener) &
-        bind(C, name='nw_listen')
+    integer(c_int) function nw_ticket_free(ticket) &
+        bind(C, name='nw_ticket_free')
       import
-      type(nw_config), value :: config
-      character(kind=c_char), dimension(*), intent(in) :: address
-      type(nw_listener), intent(inout) :: listener
-    end function
-
-    integer(c_int) function nw_accept(listener, timeout, channel) &
-        bind(C, name='nw_accept')
-      import
-      type(nw_listener), value :: listener
-      real(c_double), value :: timeout
-      type(nw_channel), intent(inout) :: channel
-    end function
-
-    integer(c_int) function nw_listener_any(listener, channel) &
-        bind(C, name='nw_listener_any')
-      import
-      type(nw_listener), value :: listener
-      type(nw_channel), intent(inout) :: channel
-    end function
-
-    integer(c_int) function nw_listener_free(listener) &
-        bind(C, name='nw_listener_free')
-      import
-      type(nw_listener), intent(inout) :: listener
-    end function
-
-    integer(c_int) function raw_nw_connect(config, address, timeout, channel) &
-        bind(C, name='nw_connect')
-      import
-      type(nw_config), value :: config
-      character(kind=c_char), dimension(*), intent(in) :: address
-      real(c_double), value :: timeout
-      type(nw_channel), intent(inout) :: channel
+      type(nw_ticket), intent(inout) :: ticket
     end function
   end interface
 
@@ -723,6 +736,21 @@ contains
     integer(c_int) function nw_refuse(reason) result(code)
       character(*), intent(in) :: reason
       code = raw_nw_refuse(trim(reason) // c_null_char)
+    end function
+
+    integer(c_int) function nw_listen(config, address, listener) result(code)
+      type(nw_config), value :: config
+      character(*), intent(in) :: address
+      type(nw_listener), intent(inout) :: listener
+      code = raw_nw_listen(config, trim(address) // c_null_char, listener)
+    end function
+
+    integer(c_int) function nw_connect(config, address, timeout, channel) result(code)
+      type(nw_config), value :: config
+      character(*), intent(in) :: address
+      real(c_double), value :: timeout
+      type(nw_channel), intent(inout) :: channel
+      code = raw_nw_connect(config, trim(address) // c_null_char, timeout, channel)
     end function
 
     integer(c_int) function nw_isend(channel, tag, data, len, request) result(code)
@@ -758,21 +786,6 @@ contains
       character(*), intent(in) :: name
       character(*), intent(in) :: value
       code = raw_nw_config_set(config, trim(name) // c_null_char, trim(value) // c_null_char)
-    end function
-
-    integer(c_int) function nw_listen(config, address, listener) result(code)
-      type(nw_config), value :: config
-      character(*), intent(in) :: address
-      type(nw_listener), intent(inout) :: listener
-      code = raw_nw_listen(config, trim(address) // c_null_char, listener)
-    end function
-
-    integer(c_int) function nw_connect(config, address, timeout, channel) result(code)
-      type(nw_config), value :: config
-      character(*), intent(in) :: address
-      real(c_double), value :: timeout
-      type(nw_channel), intent(inout) :: channel
-      code = raw_nw_connect(config, trim(address) // c_null_char, timeout, channel)
     end function
 
   ! The bytes of a number, or of an array of numbers of any shape.

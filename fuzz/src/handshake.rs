@@ -105,7 +105,9 @@ fn meet_locally() -> (Listener, [OwnedFd; 2]) {
 fn show_a_card(data: &mut Unstructured) {
     let Ok((identity, link, fences)) = data.arbitrary::<([u32; 6], u32, u32)>() else { return };
     let details = [&identity[..], &[link >> (link % 32), fences], &[!0; 32]].concat();
-    let packet = Words::Announced(0, bytemuck::cast_slice(&details)).bytes();
+    // The variant, and the 160 bytes of the details as a varint.
+    let body = [&[0, 160, 1], bytemuck::cast_slice(&details)].concat();
+    let packet = Words::Announced(0, &body).bytes();
     let files: Vec<_> = crate::sequence(data, 4).iter().map(Descriptor::open).collect();
     let descriptors: Vec<_> = files.iter().map(AsFd::as_fd).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];

@@ -66,10 +66,10 @@ fn check(message: Message, capacity: usize, received: Result<(Status, Vec<u8>)>)
         received => {
             let (status, bytes) = received.unwrap();
             assert_eq!(
-                (status.source, status.tag, status.len),
+                (status.source, status.tag, status.bytes),
                 (message.source, message.tag, message.len)
             );
-            assert!(bytes[..status.len] == contents(message), "{message:?} has the wrong bytes");
+            assert!(bytes[..status.bytes] == contents(message), "{message:?} has the wrong bytes");
         }
     }
 }
@@ -151,7 +151,7 @@ impl Run {
         };
         let status = self.until(|| from.try_probe(pattern.tag).unwrap());
         assert_eq!(
-            (status.source, status.tag, status.len),
+            (status.source, status.tag, status.bytes),
             (message.source, message.tag, message.len)
         );
         if !is_probe {

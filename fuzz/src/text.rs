@@ -8,8 +8,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
 use arbitrary::{Arbitrary, Unstructured};
-use nearwire::fuzzing::{Address, Exchange, HostPort, Pmi};
-use nearwire::{Config, Deadline, SETTINGS};
+use nearwire::fuzzing::{Address, Exchange, HostPort, Pmi, SETTINGS};
+use nearwire::{Config, Deadline};
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 
 /// Text made of arbitrary bytes and of words that the parsers know.

@@ -82,13 +82,14 @@ impl Flow {
     }
 
     fn accept(&mut self, burst: &Burst, status: Status, buffer: &[u8]) {
-        let ((whole, rest), mut words) = (buffer[..status.len].as_chunks(), self.words(self.count));
+        let ((whole, rest), mut words) =
+            (buffer[..status.bytes].as_chunks(), self.words(self.count));
         let is_right = whole
             .iter()
             .zip(&mut words)
             .fold(true, |is_right, (found, word)| is_right & (*found == word))
             && words.next().unwrap().starts_with(rest)
-            && (status.len, status.tag) == (burst.len, burst.tag);
+            && (status.bytes, status.tag) == (burst.len, burst.tag);
         assert!(
             is_right,
             "assertion: message {} of flow {} is wrong: {status:?}",

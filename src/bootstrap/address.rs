@@ -1,16 +1,18 @@
 //! Local addresses, and the Unix sockets behind them.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::geteuid;
 
+use super::pause;
 use crate::sys::{During, socket};
-use crate::{Error, Result};
+use crate::{Deadline, Error, Result};
 
 const LONGEST_NAME: usize = 80;
 const LONGEST_PATH: usize = 107;
@@ -61,10 +63,13 @@ impl Address {
 
     /// `None` if the address is taken.
     pub fn listen(&self) -> Result<Option<(OwnedFd, Option<SocketFile>)>> {
-        // Two listeners must not both find the same file stale. Without the lock they merely may.
         let directory =
             self.path.as_deref().and_then(Path::parent).and_then(|path| File::open(path).ok());
-        let _lock = directory.filter(|directory| directory.try_lock().is_ok());
+        // Two listeners must not both find the same file stale. Any program can lock a directory for
+        // as long as it likes, so we wait only for as long as another listener could need.
+        let deadline = Deadline::from(Duration::from_secs(1));
+        let is_locked = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        while directory.as_ref().is_some_and(is_locked) && pause(deadline) {}
         if let Some(path) = &self.path {
             self.remove_if_stale(path)?;
         }
@@ -107,7 +112,7 @@ fn new_socket() -> Result<OwnedFd> {
 }
 
 pub fn is_same_user(socket: &OwnedFd) -> bool {
-    crate::sys::process::peer_of(socket).is_some_and(|peer| peer.uid == geteuid().as_raw())
+    crate::sys::unix::peer_of(socket).is_some_and(|peer| peer.uid == geteuid().as_raw())
 }
 
 /// A listener's socket file, removed on drop unless another has taken its place.

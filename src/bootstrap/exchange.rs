@@ -39,6 +39,6 @@ impl<F: FnMut(&[u8], &mut [u8]) -> Result<(), String>> Exchange for Callback<F> 
 /// Reads one rank's part of an allgather, from a launcher that carries only text.
 pub fn decode(rank: usize, text: &[u8], part: &mut [u8]) -> Result<()> {
     hex::decode_to_slice(text, part).map_err(|_| {
-        Error::Startup(format!("the launcher's record of rank {rank} is not from this version"))
+        Error::Startup(format!("the launcher's record of rank {rank} is not from this version; build all with the same release of nearwire"))
     })
 }

@@ -34,12 +34,12 @@ pub fn local_address(name: &str) -> Result<Address> {
     Address::nameless("gate", name)
 }
 
-pub enum Way {
+pub enum Reached {
     Local(Address, OwnedFd),
     Remote(Box<Net>, Connection),
 }
 
-pub fn call(address: &str, config: &Config, appear: Deadline, accept: Deadline) -> Result<Way> {
+pub fn call(address: &str, config: &Config, appear: Deadline, accept: Deadline) -> Result<Reached> {
     let (net, address, poller) = (new_net(config)?, HostPort::resolve(address)?, Poller::new()?);
     let mut connection = address.call(net.credentials(), &poller, appear, accept)?;
     loop {
@@ -49,11 +49,11 @@ pub fn call(address: &str, config: &Config, appear: Deadline, accept: Deadline) 
                     name.filter(|_| config.transports.shm).map(|name| local_address(&name))
                     && let Ok(Some(socket)) = local.connect()
                 {
-                    return Ok(Way::Local(local, socket));
+                    return Ok(Reached::Local(local, socket));
                 }
                 connection.control.send(&Note::Staying);
             }
-            Some(Note::Accepted) => return Ok(Way::Remote(net.into(), connection)),
+            Some(Note::Accepted) => return Ok(Reached::Remote(net.into(), connection)),
             Some(Note::Refused(reason)) => return Err(address.error(reason)),
             _ => return Err(address.error("the listener did not accept in time")),
         }

@@ -7,6 +7,7 @@ use rustix::io::Errno;
 
 use super::address::is_same_user;
 use super::packet::{self, Packet, Received};
+use super::refusal::Refusal;
 use crate::sys::{During, socket, warn};
 use crate::transport::shm::Card;
 use crate::{Deadline, Error, Result};
@@ -15,8 +16,9 @@ use crate::{Deadline, Error, Result};
 const MOST_SILENT: usize = 128;
 
 pub struct Greeter {
-    pub listener: OwnedFd,
+    listener: OwnedFd,
     silent: VecDeque<OwnedFd>,
+    has_warned: bool,
 }
 
 /// Someone who has shown a card, and waits for an answer.
@@ -27,7 +29,7 @@ pub struct Guest {
 
 impl Greeter {
     pub fn new(listener: OwnedFd) -> Self {
-        Self { listener, silent: VecDeque::new() }
+        Self { listener, silent: VecDeque::new(), has_warned: false }
     }
 
     /// The sockets on which [`Self::next`] may find something.
@@ -50,7 +52,10 @@ impl Greeter {
                 socket => socket.during("accept a connection")?,
             };
             if !is_same_user(&socket) {
-                warn("refused a connection from another user");
+                // Only once, or a stranger could fill the log.
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    warn("refused a local connection from another user; only this one can connect");
+                }
             } else if let Some(guest) = self.greet(socket, &mut watch)? {
                 return Ok(Some(guest));
             }
@@ -79,10 +84,6 @@ impl Greeter {
 
 /// Tells the other end why the handshake fails.
 pub fn refuse(socket: &OwnedFd, error: &Error) {
-    let packet = match error {
-        Error::MissingRanks { ranks } => Packet::Missing(ranks.clone()),
-        Error::Startup(reason) => Packet::Refused(reason.clone()),
-        other => Packet::Refused(format!("the other end reports: {other}")),
-    };
+    let packet = Packet::Refused(Refusal::new(error, "the other end"));
     let _ = packet::send(socket, packet, Deadline::Now);
 }

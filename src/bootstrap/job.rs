@@ -5,8 +5,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::process::{Resource, getrlimit};
-
 use super::exchange::Exchange;
 use super::launcher::Launcher;
 use super::network::{Network, Record};
@@ -14,9 +12,9 @@ use super::node::Meeting;
 use super::pmi::Pmi;
 use super::pmix::Pmix;
 use super::root;
+use crate::config::Secret;
 use crate::engine::Engine;
-use crate::sys::random;
-use crate::transport::net::Secret;
+use crate::sys::{check_file_limit, random};
 use crate::transport::shm::{Card, MAX_LINKS, Shm};
 use crate::{Config, Deadline, Error, Peer, Result};
 
@@ -172,15 +170,7 @@ pub fn rejoin(
 /// it is known how many ranks are local.
 fn new_shm(job: &Job, local: usize, config: &Config) -> Result<Shm> {
     // The hub holds a socket for each rank too.
-    let needed = (local * (Card::DESCRIPTORS + 1) + 12) as u64;
-    if let Some(value) = getrlimit(Resource::Nofile).current.filter(|&value| value < needed) {
-        return Err(Error::Limit {
-            action: "start",
-            limit: "open files (ulimit -n)",
-            value,
-            needed,
-        });
-    }
+    check_file_limit("start", (local * (Card::DESCRIPTORS + 1) + 12) as u64)?;
     let links = job.size.min(MAX_LINKS);
     Shm::new(Card::create(job.rank, links)?, links, false, config)
 }

@@ -2,6 +2,7 @@
 
 mod address;
 pub mod connection;
+pub mod door;
 pub mod exchange;
 mod gate;
 mod greeter;
@@ -12,6 +13,7 @@ mod node;
 mod packet;
 mod pmi;
 mod pmix;
+mod refusal;
 mod root;
 mod tcp;
 

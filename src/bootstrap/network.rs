@@ -5,9 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Secret;
 use crate::sys::socket::Socket;
 use crate::sys::{During, random};
-use crate::transport::net::{Credentials, Net, Secret};
+use crate::transport::net::{Credentials, Net};
 use crate::{Config, Error, Result};
 
 /// As many as fit a [`Record`].

@@ -14,14 +14,14 @@ use super::greeter::{Greeter, Guest, refuse};
 use super::packet::{self, CARDS_PER_PACKET, Packet, Received};
 use super::{pause, wait_readable};
 use crate::error::RankList;
-use crate::sys::process::peer_of;
+use crate::sys::unix::peer_of;
 use crate::transport::shm::Card;
 use crate::{Deadline, Error, Result};
 
 /// How long a rank that is out of time waits to hear who is missing.
 pub const VERDICT_TIME: Duration = Duration::from_secs(1);
 
-type Launcher<'a, 'b> = Option<&'a mut (dyn Exchange + 'b)>;
+type MaybeExchange<'a, 'b> = Option<&'a mut (dyn Exchange + 'b)>;
 
 pub struct Meeting<'a> {
     pub name: &'a str,
@@ -34,7 +34,7 @@ pub struct Meeting<'a> {
 
 impl Meeting<'_> {
     /// The cards of those who came, by rank. With no launcher, that is all who were invited.
-    pub fn gather(&self, own: &Card, launcher: Launcher) -> Result<Vec<Card>> {
+    pub fn gather(&self, own: &Card, launcher: MaybeExchange) -> Result<Vec<Card>> {
         let address = Address::nameless("job", self.name)?;
         loop {
             if let Some((listener, _)) = address.listen()? {
@@ -61,7 +61,7 @@ impl Meeting<'_> {
         }
     }
 
-    fn join(&self, own: &Card, hub: &OwnedFd, mut launcher: Launcher) -> Result<Vec<Card>> {
+    fn join(&self, own: &Card, hub: &OwnedFd, mut launcher: MaybeExchange) -> Result<Vec<Card>> {
         let (size, deadline) = (self.invited.len(), self.deadline);
         packet::send(hub, Packet::Cards(&[own]), deadline)?;
         launcher.as_mut().map(|launcher| launcher.enter_barrier(size)).transpose()?;
@@ -79,10 +79,7 @@ impl Meeting<'_> {
                     hub_rank = Some(rank);
                     continue;
                 }
-                Received::Packet(Packet::Missing(ranks)) => {
-                    return Err(Error::MissingRanks { ranks });
-                }
-                Received::Packet(Packet::Refused(reason)) => return Err(Error::Startup(reason)),
+                Received::Packet(Packet::Refused(refusal)) => return Err(refusal.into()),
                 _ => return Err(hub_is_lost(hub, hub_rank)),
             }
             packet::send(hub, Packet::Received, deadline)?;
@@ -91,7 +88,7 @@ impl Meeting<'_> {
             || !cards.is_sorted_by(|a, b| a.details.number < b.details.number)
         {
             return Err(Error::Startup(format!(
-                "the ranks disagree on the job's size, {size} here"
+                "the ranks disagree on the job's size, {size} here; see NEARWIRE_SIZE, or the launcher"
             )));
         }
         launcher.map(Exchange::leave_barrier).transpose()?;
@@ -153,7 +150,7 @@ impl Hub<'_> {
         self.guests.push(socket);
     }
 
-    fn collect(&mut self, own: &Card, mut launcher: Launcher) -> Result<()> {
+    fn collect(&mut self, own: &Card, mut launcher: MaybeExchange) -> Result<()> {
         let Meeting { invited, deadline, .. } = *self.meeting;
         self.cards.push(own.try_clone()?);
         launcher.as_mut().map(|launcher| launcher.enter_barrier(invited.len())).transpose()?;
@@ -200,10 +197,13 @@ impl Hub<'_> {
         self.cards.sort_by_key(|card| card.details.number);
         let cards: Vec<_> = self.cards.iter().collect();
         for guest in self.guests.drain(..) {
+            let mut patience = VERDICT_TIME;
             for cards in cards.chunks(CARDS_PER_PACKET) {
-                if packet::send(&guest, Packet::Cards(cards), deadline)? {
-                    // A guest that is stopped gets its cards all the same, and holds nobody up.
-                    packet::receive(&guest, VERDICT_TIME.into())?;
+                // A guest that is stopped gets its cards all the same, and is waited for only once.
+                if packet::send(&guest, Packet::Cards(cards), deadline)?
+                    && let Received::Pending = packet::receive(&guest, patience.into())?
+                {
+                    patience = Duration::ZERO;
                 }
             }
             if cards.len() < invited.len() {

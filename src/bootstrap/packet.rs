@@ -6,13 +6,15 @@ use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
-use bytemuck::{bytes_of, cast_slice, pod_collect_to_vec, pod_read_unaligned};
+use bytemuck::{bytes_of, pod_read_unaligned};
 use rustix::io::Errno;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use serde::{Deserialize, Serialize};
 
+use super::refusal::Refusal;
 use super::{pause, wait_readable};
 use crate::sys::{During, out_of_files};
 use crate::transport::Preamble;
@@ -24,26 +26,32 @@ pub const CARDS_PER_PACKET: usize = 64;
 const DESCRIPTORS: usize = CARDS_PER_PACKET * Card::DESCRIPTORS;
 const LONGEST_BODY: usize = 16 << 10;
 
-const CARDS: u32 = 0;
-const RECEIVED: u32 = 1;
-const OUT_OF_TIME: u32 = 2;
-const MISSING: u32 = 3;
-const REFUSED: u32 = 4;
-const ALL_DEALT: u32 = 5;
-const WELCOME: u32 = 6;
-
+/// `C` is the cards; or on the wire, their details, beside which the descriptors go.
+#[derive(Serialize, Deserialize)]
 pub enum Packet<C = Vec<Card>> {
     Cards(C),
     /// The last cards have arrived, so their descriptors are no longer in flight.
     Received,
     /// A rank's deadline has passed. It would like to know whom it was waiting for.
     OutOfTime,
-    Missing(Vec<usize>),
-    Refused(String),
+    Refused(Refusal),
     /// The other ranks are on other nodes.
     AllDealt,
     /// From the hub, with its rank.
     Welcome(u32),
+}
+
+impl<C> Packet<C> {
+    fn with_cards<D>(self, change: impl FnOnce(C) -> Option<D>) -> Option<Packet<D>> {
+        Some(match self {
+            Self::Cards(cards) => Packet::Cards(change(cards)?),
+            Self::Received => Packet::Received,
+            Self::OutOfTime => Packet::OutOfTime,
+            Self::Refused(refusal) => Packet::Refused(refusal),
+            Self::AllDealt => Packet::AllDealt,
+            Self::Welcome(rank) => Packet::Welcome(rank),
+        })
+    }
 }
 
 pub enum Received {
@@ -57,22 +65,12 @@ pub enum Received {
 /// False if the other end has gone.
 pub fn send(socket: &OwnedFd, packet: Packet<&[&Card]>, deadline: Deadline) -> Result<bool> {
     let mut descriptors = Vec::new();
-    let (kind, mut body): (_, Vec<u8>) = match packet {
-        Packet::Cards(cards) => {
-            descriptors.extend(cards.iter().flat_map(|card| card.descriptors()));
-            (CARDS, cards.iter().flat_map(|card| bytes_of(&card.details)).copied().collect())
-        }
-        Packet::Received => (RECEIVED, Vec::new()),
-        Packet::AllDealt => (ALL_DEALT, Vec::new()),
-        Packet::Welcome(rank) => (WELCOME, rank.to_ne_bytes().into()),
-        Packet::OutOfTime => (OUT_OF_TIME, Vec::new()),
-        Packet::Missing(ranks) => {
-            (MISSING, cast_slice(&ranks.iter().map(|&rank| rank as u32).collect::<Vec<_>>()).into())
-        }
-        Packet::Refused(reason) => (REFUSED, reason.into()),
-    };
-    body.truncate(LONGEST_BODY);
-    let preamble = Preamble::new(kind);
+    let packet = packet.with_cards(|cards| {
+        descriptors.extend(cards.iter().flat_map(|card| card.descriptors()));
+        Some(cards.iter().flat_map(|card| bytes_of(&card.details)).collect::<Vec<_>>())
+    });
+    let body = packet.and_then(|packet| postcard::to_stdvec(&packet).ok());
+    let (preamble, body) = (Preamble::new(0), body.expect("a packet can be written"));
     let parts = [IoSlice::new(bytes_of(&preamble)), IoSlice::new(&body)];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
@@ -107,35 +105,23 @@ pub fn try_receive(socket: &OwnedFd) -> Result<Received> {
         _ => None,
     };
     let mut descriptors = control.drain().filter_map(rights).flatten();
-    let kind = Preamble::read(&bytes[..message.bytes]).inspect_err(|_| {
-        let _ = send(socket, Packet::Refused(String::new()), Deadline::Now);
-    });
-    let Some(kind) = kind? else { return Ok(Received::Nobody) };
-    let body = &bytes[size_of::<Preamble>()..message.bytes];
-    let packet = match kind {
-        CARDS if message.flags.contains(ReturnFlags::CTRUNC) => {
-            let sent = body.len() / size_of::<Details>() * Card::DESCRIPTORS;
-            return Err(out_of_files(
-                "take a peer's descriptors",
-                sent.saturating_sub(descriptors.count()),
-            ));
-        }
-        CARDS => {
-            let details = body.chunks_exact(size_of::<Details>()).map(pod_read_unaligned);
-            let cards = details.map(|details| Card::assemble(details, &mut descriptors));
-            cards.collect::<Option<_>>().map(Packet::Cards)
-        }
-        RECEIVED => Some(Packet::Received),
-        ALL_DEALT => Some(Packet::AllDealt),
-        WELCOME => body.try_into().ok().map(u32::from_ne_bytes).map(Packet::Welcome),
-        OUT_OF_TIME => Some(Packet::OutOfTime),
-        MISSING => {
-            let ranks = pod_collect_to_vec::<u8, u32>(body).into_iter().map(|rank| rank as usize);
-            Some(Packet::Missing(ranks.collect()))
-        }
-        REFUSED => Some(Packet::Refused(String::from_utf8_lossy(body).into())),
-        _ => None,
+    let preamble = Preamble::read(&bytes[..message.bytes]).inspect_err(|_| {
+        let _ = send(socket, Packet::Refused(Refusal::Other(String::new())), Deadline::Now);
+    })?;
+    let body = preamble.map(|_| &bytes[size_of::<Preamble>()..message.bytes]);
+    let packet = body.and_then(|body| postcard::from_bytes::<Packet<&[u8]>>(body).ok());
+    if let Some(Packet::Cards(details)) = packet
+        && message.flags.contains(ReturnFlags::CTRUNC)
+    {
+        let sent = details.len() / size_of::<Details>() * Card::DESCRIPTORS;
+        let lost = sent.saturating_sub(descriptors.count());
+        return Err(out_of_files("take a peer's descriptors", lost));
+    }
+    let assemble = |details: &[u8]| {
+        let details = details.chunks_exact(size_of::<Details>()).map(pod_read_unaligned);
+        details.map(|details| Card::assemble(details, &mut descriptors)).collect()
     };
+    let packet = packet.and_then(|packet| packet.with_cards(assemble));
     Ok(packet.map_or(Received::Nobody, Received::Packet))
 }
 

@@ -7,7 +7,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::exchange::{Exchange, decode};
 use super::wait_readable;
-use crate::sys::process::inherited_descriptor;
+use crate::sys::unix::inherited_descriptor;
 use crate::{Deadline, Error, Result};
 
 const LONGEST_LINE: usize = 4096;
@@ -89,7 +89,7 @@ impl Pmi {
             if !wait_readable([self.socket.as_fd()], self.deadline)? {
                 return Err(match answer {
                     "barrier_out" => {
-                        Error::Startup("not every rank joined within NEARWIRE_START_TIMEOUT".into())
+                        Error::Startup("not every rank joined; see whether they started and called init, or raise NEARWIRE_START_TIMEOUT".into())
                     }
                     _ => failure("let NEARWIRE_START_TIMEOUT pass"),
                 });

@@ -1,19 +1,21 @@
 //! Start-up with no launcher: every rank calls rank 0 at `NEARWIRE_ROOT`, which gathers for all.
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::exchange::Exchange;
 use super::node::VERDICT_TIME;
+use super::refusal::Refusal;
 use super::tcp::HostPort;
+use crate::config::Secret;
 use crate::sys::poller::Poller;
-use crate::transport::net::{Credentials, Pipe, Reception, Secret};
+use crate::sys::socket::Socket;
+use crate::transport::net::{Connection, Credentials, Pipe, Reception};
 use crate::{Config, Deadline, Error, Result};
 
 /// In place of a job's number, which the ranks have yet to agree on.
 const PURPOSE: u64 = 1;
 const PART_LEN: usize = 8 << 10;
-/// As many as fit a message.
-const MOST_NAMED: usize = 4000;
 
 #[derive(Serialize, Deserialize)]
 enum Note {
@@ -24,8 +26,7 @@ enum Note {
     /// A rank's deadline has passed. It would like to know whom it was waiting for.
     OutOfTime,
     Part(Vec<u8>),
-    Missing(Vec<usize>),
-    Refused(String),
+    Refused(Refusal),
 }
 
 pub fn open(
@@ -41,12 +42,20 @@ pub fn open(
     if rank == 0 {
         let reception = Reception::new(address.listen()?, &poller)?;
         let pipes = std::iter::repeat_with(|| None).take(size).collect();
-        return Ok(Box::new(Root { us, poller, reception, pipes, deadline }));
+        return Ok(Box::new(Root {
+            us,
+            poller,
+            reception,
+            pipes,
+            unused: Default::default(),
+            deadline,
+        }));
     }
     let pipe = address
         .call(&us, &poller, deadline, deadline)
         .map_err(|error| {
-            Error::Startup(format!("could not join rank 0 at NEARWIRE_ROOT: {error}"))
+            let advice = "see its output, firewalls and NEARWIRE_START_TIMEOUT";
+            Error::Startup(format!("could not join rank 0 at NEARWIRE_ROOT ({error}); {advice}"))
         })?
         .control;
     Ok(Box::new(Member { address, poller, pipe, size, deadline }))
@@ -80,8 +89,7 @@ impl Exchange for Member {
                 Some(Note::Part(bytes)) if bytes.len() == part.len() => {
                     part.copy_from_slice(&bytes)
                 }
-                Some(Note::Missing(ranks)) => return Err(Error::MissingRanks { ranks }),
-                Some(Note::Refused(reason)) => return Err(Error::Startup(reason)),
+                Some(Note::Refused(refusal)) => return Err(refusal.into()),
                 _ => return Err(Error::MissingRanks { ranks: vec![0] }),
             }
         }
@@ -95,6 +103,9 @@ struct Root {
     reception: Reception,
     /// By rank.
     pipes: Vec<Option<Pipe>>,
+    /// The second connection of each rank that has yet to speak. Its end could overtake our welcome,
+    /// and the rank would take that for a refusal.
+    unused: FxHashMap<usize, Socket>,
     deadline: Deadline,
 }
 
@@ -105,8 +116,9 @@ impl Root {
             let (rank, size) = (visitor.rank(), self.pipes.len());
             match self.pipes.get_mut(rank).filter(|pipe| pipe.is_none() && rank > 0) {
                 Some(pipe) => {
-                    let control = &pipe.insert(visitor.welcome().control).socket;
-                    self.poller.add_socket(control, rank as u64)?;
+                    let Connection { control, data, .. } = visitor.welcome();
+                    self.unused.insert(rank, data);
+                    self.poller.add_socket(&pipe.insert(control).socket, rank as u64)?;
                 }
                 None => {
                     visitor.refuse(format!("rank {rank} is taken, or not in its job of {size}"))
@@ -135,6 +147,7 @@ impl Root {
                         {
                             all[rank * len..][..len].copy_from_slice(&bytes);
                             missing.remove(&rank);
+                            self.unused.remove(&rank);
                         }
                         Ok(Some(Note::OutOfTime)) => is_late = true,
                         Ok(Some(_)) => {
@@ -154,9 +167,7 @@ impl Root {
                 return Ok(());
             }
             if is_late {
-                return Err(Error::MissingRanks {
-                    ranks: missing.into_iter().take(MOST_NAMED).collect(),
-                });
+                return Err(Error::MissingRanks { ranks: missing.into_iter().collect() });
             }
             self.poller.wait(self.deadline.remaining(), |token| tokens.push(token));
         }
@@ -169,9 +180,7 @@ impl Exchange for Root {
         let collected = self.collect(own.len(), all);
         let notes = match &collected {
             Ok(()) => all.chunks(PART_LEN).map(|part| Note::Part(part.into())).collect(),
-            Err(Error::MissingRanks { ranks }) => vec![Note::Missing(ranks.clone())],
-            Err(Error::Startup(reason)) => vec![Note::Refused(reason.clone())],
-            Err(error) => vec![Note::Refused(format!("rank 0 reports: {error}"))],
+            Err(error) => vec![Note::Refused(Refusal::new(error, "rank 0"))],
         };
         // One rank at a time, so that only one copy is ever waiting here.
         for pipe in self.pipes.iter_mut().flatten() {

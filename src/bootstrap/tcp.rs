@@ -100,7 +100,7 @@ impl HostPort {
                 }
                 Err(NoAnswer::Absent) if appear.has_passed() => {
                     return Err(self.error(
-                        "nobody is listening there, or another kind of nearwire listener is",
+                        "nobody is listening there, or it is a mix-up of a listener's address and a NEARWIRE_ROOT",
                     ));
                 }
                 Err(NoAnswer::Absent) => {

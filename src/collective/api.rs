@@ -24,6 +24,14 @@ impl Group {
     }
 
     /// Gives every rank the root's `data`, which is only read.
+    ///
+    /// ```
+    /// # let world = nearwire::init()?;
+    /// let mut steps = if world.rank() == 0 { 100u64 } else { 0 };
+    /// world.broadcast(0, &mut steps)?;
+    /// assert_eq!(steps, 100);
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     pub fn broadcast<K>(
         &self,
         root: usize,

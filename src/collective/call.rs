@@ -69,7 +69,7 @@ impl Call<'_> {
     /// Deals with a message whose stamp or length is not ours.
     #[cold]
     pub fn judge(&self, ours: Stamp, message: Status, expected: usize) -> Result<()> {
-        let (Status { tag, len, .. }, peer) = (message, Peer::Rank(message.source));
+        let (Status { tag, bytes: len, .. }, peer) = (message, Peer::Rank(message.source));
         let (differences, is_strict) = (ours.0 ^ tag, (ours.0 | tag) & Stamp::STRICT != 0);
         let is_mismatch = differences & !Stamp::SPOILT != 0 || len != expected;
         let error = if is_mismatch {

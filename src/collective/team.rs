@@ -252,7 +252,7 @@ impl<'a> Team<'a> {
 
     #[inline]
     fn check(&self, message: Status, expected: usize) -> Result<()> {
-        if (message.tag, message.len) == (self.stamp.0, expected) {
+        if (message.tag, message.bytes) == (self.stamp.0, expected) {
             return Ok(());
         }
         self.call.judge(self.stamp, message, expected)

@@ -6,12 +6,11 @@ mod table;
 use std::fmt;
 use std::time::Duration;
 
-pub use parse::parse_size;
+pub use parse::{parse_duration, parse_size};
 use serde::{Deserialize, Serialize};
 use table::TOKEN;
 pub use table::{SETTINGS, Setting};
 
-use crate::transport::net::Secret;
 use crate::{Error, Result};
 
 const PREFIX: &str = "NEARWIRE_";
@@ -46,6 +45,16 @@ impl fmt::Display for Transports {
     }
 }
 
+/// What admits a peer. It cannot be shown or sent by mistake.
+#[derive(Clone)]
+pub struct Secret(pub Vec<u8>);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct VerbsConfig {
     pub device: Option<String>,
@@ -60,11 +69,7 @@ pub(crate) struct VerbsConfig {
 
 /// The settings of an endpoint, and the ways to start one with them.
 ///
-/// ```
-/// let config = nearwire::Config::from_env()?.set("unmatched_limit", "64 MiB")?;
-/// let world = config.init()?;
-/// # Ok::<(), nearwire::Error>(())
-/// ```
+#[doc = include_str!("../../docs/settings.md")]
 #[derive(Clone, Debug)]
 pub struct Config {
     pub(crate) start_timeout: Duration,
@@ -80,7 +85,6 @@ pub struct Config {
     pub(crate) peer_timeout: Duration,
     pub(crate) preconnect: usize,
     pub(crate) verbs: VerbsConfig,
-    /// As they were set, in the order of [`SETTINGS`].
     values: Vec<String>,
 }
 
@@ -109,6 +113,8 @@ impl Default for Config {
 
 impl Config {
     /// The defaults, overridden by `NEARWIRE_*` variables. An empty variable counts as unset.
+    ///
+    /// A bad value is an [`Error::Setting`]. An unknown variable is a warning.
     pub fn from_env() -> Result<Self> {
         let (config, errors) = Self::from_env_or_defaults();
         for error in errors {
@@ -123,7 +129,7 @@ impl Config {
     }
 
     /// As [`Self::from_env`], passing over each variable that is unknown or bad, and saying why.
-    pub fn from_env_or_defaults() -> (Self, Vec<Error>) {
+    pub(crate) fn from_env_or_defaults() -> (Self, Vec<Error>) {
         let (mut config, mut errors) = (Self::default(), Vec::new());
         for (name, value) in std::env::vars_os() {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
@@ -140,7 +146,8 @@ impl Config {
         (config, errors)
     }
 
-    /// Sets one of [`SETTINGS`]. The name may leave out `NEARWIRE_`; case and spaces do not matter.
+    /// Changes one of the settings [listed above](Self). The name may leave out `NEARWIRE_`. Spaces do
+    /// not matter, nor does letter case, but for that of the token.
     pub fn set(mut self, name: &str, value: &str) -> Result<Self> {
         let short = name.trim().to_uppercase().replace(['-', ' '], "_");
         let name = format!("{PREFIX}{}", short.strip_prefix(PREFIX).unwrap_or(&short));
@@ -161,8 +168,9 @@ impl Config {
         Ok(self)
     }
 
-    pub(crate) fn values(&self) -> Vec<(&'static str, String)> {
-        SETTINGS.iter().map(|setting| setting.name).zip(self.values.clone()).collect()
+    /// As they were set, in the order of [`SETTINGS`]. A token is hidden.
+    pub(crate) fn values(&self) -> &[String] {
+        &self.values
     }
 
     pub(crate) fn secret(&self, user: &str) -> Result<Secret> {
@@ -180,9 +188,11 @@ fn position(name: &str) -> Option<usize> {
 }
 
 fn no_such_setting(name: &str) -> String {
-    let shared = |known: &&str| known.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
+    // Bounds the work for a name of any length.
+    let name = &name[..name.floor_char_boundary(64)];
+    let distance = |known: &&str| strsim::levenshtein(known, name);
     let nearest =
-        SETTINGS.iter().map(|setting| setting.name).max_by_key(shared).unwrap_or_default();
+        SETTINGS.iter().map(|setting| setting.name).min_by_key(distance).unwrap_or_default();
     format!("there is no such setting; the nearest is {nearest}, and `nearwire doctor` lists all")
 }
 

@@ -15,7 +15,8 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
         .map_err(|error| format!("{error}; expected a size such as 4096, 64k or 1 GiB"))
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
+/// Reads a time such as `30` (seconds), `200 ms` or `never`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text == "never" {
         return Ok(Duration::MAX);
     }
@@ -59,6 +60,6 @@ pub fn timeout_code(text: &str) -> Result<u8, String> {
     if text.parse::<f64>().is_ok() {
         return Err("expected a time with its unit, such as 500 ms".into());
     }
-    let time = duration(text)?;
+    let time = parse_duration(text)?;
     (1..=31).find(|code| 4096 << code >= time.as_nanos()).ok_or("expected at most 2 h".into())
 }

@@ -1,8 +1,7 @@
 //! Every setting: one table feeds the environment, the builder, `doctor` and the docs.
 
 use super::parse::*;
-use super::{Config, LargeCopy};
-use crate::transport::net::Secret;
+use super::{Config, LargeCopy, Secret};
 
 /// The one setting whose letter case matters, and whose value is never shown.
 pub const TOKEN: &str = "NEARWIRE_TOKEN";
@@ -30,19 +29,19 @@ pub const SETTINGS: &[Setting] = &[
         name: "NEARWIRE_START_TIMEOUT",
         default: "60 s",
         help: "How long `init` waits for the other ranks, and `connect` to be accepted.",
-        apply: |config, text| duration(text).map(|time| config.start_timeout = time),
+        apply: |config, text| parse_duration(text).map(|time| config.start_timeout = time),
     },
     Setting {
         name: "NEARWIRE_CLOSE_TIMEOUT",
         default: "30 s",
         help: "How long closing waits for peers to take sends that are still under way.",
-        apply: |config, text| duration(text).map(|time| config.close_timeout = time),
+        apply: |config, text| parse_duration(text).map(|time| config.close_timeout = time),
     },
     Setting {
         name: "NEARWIRE_SPIN",
         default: "500 us",
         help: "How long a wait spins and yields before it sleeps.",
-        apply: |config, text| duration(text).map(|time| config.spin = time),
+        apply: |config, text| parse_duration(text).map(|time| config.spin = time),
     },
     Setting {
         name: "NEARWIRE_UNMATCHED_LIMIT",
@@ -101,7 +100,7 @@ pub const SETTINGS: &[Setting] = &[
         default: "30 s",
         help: "A remote peer whose host stops answering is lost within this time. At least 2 s.",
         apply: |config, text| {
-            config.peer_timeout = duration(text)?;
+            config.peer_timeout = parse_duration(text)?;
             (config.peer_timeout.as_secs() >= 2).then_some(()).ok_or("expected at least 2 s".into())
         },
     },

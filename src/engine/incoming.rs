@@ -15,8 +15,8 @@ use crate::bytes::Bytes;
 use crate::claims::Reach;
 use crate::transport::shm::{DirectCopy, Shm, Step};
 use crate::transport::verbs::Window;
-use crate::transport::{Fault, Frame, Links, Payload, TransferId, Way};
-use crate::{Deadline, Error, Result, Status, sys};
+use crate::transport::{Content, Fault, Frame, Links, TransferId, Way};
+use crate::{Deadline, Error, Result, sys};
 
 /// The sending peer, and its name for the message.
 pub(super) type TransferKey = (usize, TransferId);
@@ -100,7 +100,7 @@ impl Engine {
         envelope: Envelope,
         len: usize,
         way: Way,
-        payload: Payload,
+        payload: Content,
     ) -> Result<(), Fault> {
         if self.incoming.contains_key(&key) || len > isize::MAX as usize / 2 {
             return Err(Fault::broken("a repeated or impossible offer"));
@@ -291,7 +291,7 @@ impl Engine {
             return;
         };
         drop(window);
-        let (status, private) = (Status::of(envelope, len), sink.private.map(Payload::Private));
+        let (status, private) = (envelope.status(len), sink.private.map(Content::Private));
         let mut waiting = None;
         match (sink.owner, private) {
             (Owner::Unmatched(index), private) => {

@@ -13,7 +13,7 @@ use slotmap::SecondaryMap;
 use super::RequestId;
 use super::queues::Queues;
 use crate::transport::Label;
-use crate::{ANY_TAG, Tag};
+use crate::{ANY_TAG, Status, Tag};
 
 pub const ANY_SOURCE: usize = u32::MAX as usize;
 const SHAPES: usize = 4;
@@ -55,6 +55,11 @@ impl Envelope {
     #[inline]
     pub fn label(self) -> Label {
         Label { context: self.context, tag: self.tag }
+    }
+
+    #[inline]
+    pub fn status(self, len: usize) -> Status {
+        self.label().status(self.source(), len)
     }
 
     /// Whether this pattern takes a message that is known to come from a source it allows.

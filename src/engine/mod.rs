@@ -17,14 +17,18 @@
 //! | `send`, `receive` | a request, from its start to its match |
 //! | `shortcut` | receives that need no request, or no queue |
 //! | `outgoing`, `incoming` | the two sides of an offered message |
-//! | `requests` | results, scopes and cancelling |
+//! | `requests`, `scopes`, `waits` | results and cancelling; requests that end together; waiting for them |
 //! | `progress`, `pace` | the loop that moves everything, and how it waits |
-//! | `peers`, `groups` | peers coming and going; sets of them |
+//! | `peers`, `connecting`, `closing` | peers coming and going |
+//! | `groups`, `notices` | sets of peers, and the failures of their collectives |
 //! | `matching`, `queues` | the two queues |
 
+mod closing;
+mod connecting;
 pub mod groups;
 mod incoming;
 mod matching;
+mod notices;
 mod outgoing;
 mod pace;
 mod peers;
@@ -32,8 +36,10 @@ mod progress;
 mod queues;
 mod receive;
 mod requests;
+mod scopes;
 mod send;
 mod shortcut;
+mod waits;
 
 use std::collections::VecDeque;
 
@@ -46,16 +52,18 @@ use peers::PeerState;
 pub use progress::Look;
 use receive::Arrival;
 pub use receive::Target;
-pub use requests::{Outcome, RequestId, ScopeId};
-use requests::{Request, ScopeState};
+use requests::Request;
+pub use requests::{Outcome, RequestId};
 use rustc_hash::FxHashMap;
+pub use scopes::ScopeId;
+use scopes::ScopeState;
 pub use send::{Mode, STREAM_LIMIT};
 use slab::Slab;
 use slotmap::SlotMap;
 
 use crate::Config;
 use crate::transport::shm::Shm;
-use crate::transport::{Links, Payload};
+use crate::transport::{Block, Content, Links};
 
 pub struct Engine {
     pub links: Links,
@@ -92,7 +100,7 @@ pub struct Engine {
     unmatched: Unmatched<Arrival>,
     unmatched_bytes: usize,
     /// The message of the in-place receive that has just finished. Those only ever block.
-    delivered: Option<Payload>,
+    delivered: Option<Content>,
 
     incoming: FxHashMap<TransferKey, Incoming>,
     /// Direct copies that have pieces left for us.
@@ -129,6 +137,18 @@ impl Engine {
             pulling: VecDeque::new(),
             pushing: VecDeque::new(),
         }
+    }
+
+    /// Memory that peers can reach, with arbitrary contents.
+    #[inline]
+    pub fn allocate(&mut self, len: usize) -> crate::Result<Block> {
+        self.links.shm.allocate(len)
+    }
+
+    /// Takes back a block that was not sent. Unless it `is_wanted_again`, its memory goes at once.
+    #[inline]
+    pub fn free(&mut self, block: Block, is_wanted_again: bool) {
+        if is_wanted_again { self.links.shm.free(block) } else { self.links.shm.discard(block) }
     }
 
     /// Says that the job has more ranks on this node than CPUs.

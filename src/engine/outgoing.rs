@@ -18,7 +18,7 @@ impl Engine {
 
     fn sent_status(&mut self, id: RequestId) -> Status {
         let Send { label, len, .. } = *self.send_state(id);
-        Status::sent(self.requests[id].peer, label, len)
+        label.status(self.requests[id].peer, len)
     }
 
     /// The send that a peer's answer is about, unless it has ended or is already streaming.

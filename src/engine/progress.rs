@@ -3,14 +3,14 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use super::groups::NOTICES;
+use super::notices::NOTICES;
 use super::pace::{Lull, Rest};
 use super::receive::Body;
 use super::requests::State;
 use super::{Engine, Envelope};
 use crate::sys::{coarse_millis, copy};
 use crate::transport::shm::LIFE_CHECK_PERIOD;
-use crate::transport::{Fault, Frame, Front, Label, Payload, TransferId};
+use crate::transport::{Content, Fault, Frame, Front, Label, TransferId};
 use crate::{ANY_TAG, Deadline, Error, Result};
 
 /// A whole ring, so that one pass sees everything that was sent before it began.
@@ -195,7 +195,7 @@ impl Engine {
     }
 
     #[inline]
-    fn handle(&mut self, peer: usize, frame: Frame, payload: Payload) -> Result<(), Fault> {
+    fn handle(&mut self, peer: usize, frame: Frame, payload: Content) -> Result<(), Fault> {
         if let Err(error) = self.admit(peer, frame) {
             self.peers[peer].parked = Some((frame, payload).into());
             return Err(error.into());

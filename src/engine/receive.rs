@@ -9,7 +9,7 @@ use crate::bytes::Bytes;
 use crate::sys::region::{Lease, Region};
 use crate::sys::{coarse_millis, copy};
 use crate::transport::shm::LIFE_CHECK_PERIOD;
-use crate::transport::{Label, Payload, TransferId};
+use crate::transport::{Content, Label, TransferId};
 use crate::{Deadline, Error, Result, Status};
 
 /// What an unmatched message is charged for its place in the queues.
@@ -21,10 +21,10 @@ const KEPT_IN_PLACE: usize = 128;
 
 /// Copies a small message out of its sender's heap: many should tie up our memory, not its blocks.
 #[cold]
-fn free_sender(payload: Payload) -> Payload {
-    let is_small = matches!(payload, Payload::Shared(_)) && payload.len() <= LOCAL_EAGER_LIMIT;
+fn free_sender(payload: Content) -> Content {
+    let is_small = matches!(payload, Content::Shared(_)) && payload.len() <= LOCAL_EAGER_LIMIT;
     let copy = is_small.then(|| Bytes::copy_of(&payload).ok()).flatten();
-    copy.map_or(payload, Payload::Private)
+    copy.map_or(payload, Content::Private)
 }
 
 /// What a receive does with its message.
@@ -66,7 +66,7 @@ pub(super) struct Arrival {
 }
 
 pub(super) enum Body {
-    Whole(Payload),
+    Whole(Content),
     Offered(TransferId),
 }
 
@@ -91,9 +91,9 @@ impl Engine {
         pattern: Envelope,
         element: usize,
         deadline: Deadline,
-    ) -> Result<(Status, Payload)> {
-        let keep = |(status, payload): (Status, Payload)| match &payload {
-            Payload::Shared(view) if view.held() > KEPT_IN_PLACE => (status, free_sender(payload)),
+    ) -> Result<(Status, Content)> {
+        let keep = |(status, payload): (Status, Content)| match &payload {
+            Content::Shared(view) if view.held() > KEPT_IN_PLACE => (status, free_sender(payload)),
             _ => (status, payload),
         };
         if let Some(received) = self.view_soon(pattern, element, deadline) {
@@ -124,7 +124,7 @@ impl Engine {
         let found = self.wait(deadline, |engine, look| match engine.unmatched.find(pattern) {
             Some(index) => {
                 let (envelope, arrival) = engine.unmatched.get(index);
-                Some(Ok(Status::of(envelope, engine.len_of(envelope, &arrival.body))))
+                Some(Ok(envelope.status(engine.len_of(envelope, &arrival.body))))
             }
             None if look == Look::Quick => None,
             None => engine.why_nothing_comes(pattern, look).map(Err),
@@ -278,7 +278,7 @@ impl Engine {
         let key = body.transfer().map(|transfer| (envelope.source(), transfer));
         let charge = MESSAGE_OVERHEAD
             + match &body {
-                Body::Whole(Payload::Inline(..)) => 0,
+                Body::Whole(Content::Inline(..)) => 0,
                 Body::Whole(payload) => payload.len(),
                 Body::Offered(transfer) => {
                     self.incoming[&(envelope.source(), *transfer)].footprint()
@@ -305,7 +305,7 @@ impl Engine {
                 Error::TooLong { peer: self.name(source), tag, len, capacity }
             }
             Target::InPlace(element) if !len.is_multiple_of(element) => {
-                Error::WrongType { peer: self.name(source), tag, len, element }
+                Error::WrongType { peer: self.name(source), tag, len, element_size: element }
             }
             _ => match transfer.map(|transfer| self.prepare(id, (source, transfer), capacity)) {
                 Some(Err(error)) => error,
@@ -320,7 +320,7 @@ impl Engine {
     fn bind(&mut self, id: RequestId, envelope: Envelope, body: Body) {
         match body {
             Body::Whole(payload) => {
-                let status = Status::of(envelope, payload.len());
+                let status = envelope.status(payload.len());
                 self.deliver(id, payload);
                 self.finish(id, Ok(status));
             }
@@ -329,7 +329,7 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, id: RequestId, payload: Payload) {
+    pub(super) fn deliver(&mut self, id: RequestId, payload: Content) {
         match self.requests[id].buffer.region() {
             Some(region) => {
                 let len = payload.len().min(region.len());

@@ -1,9 +1,8 @@
-//! The life of a request: its result, its scope, waiting for it and cancelling it.
+//! The life of a request: its result, its handle, and cancelling it.
 
-use super::progress::Look;
 use super::receive::Receive;
 use super::send::Send;
-use super::{ANY_SOURCE, Engine, Envelope};
+use super::{Engine, ScopeId};
 use crate::sys::region::{Ended, Region};
 use crate::{Deadline, Error, Result, Status};
 
@@ -24,7 +23,6 @@ impl RequestId {
     }
 }
 
-pub type ScopeId = usize;
 pub type Outcome = Result<Status, Box<Error>>;
 
 pub(super) struct Request {
@@ -32,7 +30,7 @@ pub(super) struct Request {
     pub peer: usize,
     pub buffer: Buffer,
     pub state: State,
-    scope: Option<ScopeId>,
+    pub scope: Option<ScopeId>,
     has_handle: bool,
 }
 
@@ -79,14 +77,6 @@ fn overwrite<T>(place: &mut T, value: T) {
     std::mem::forget(std::mem::replace(place, value));
 }
 
-#[derive(Default)]
-pub(super) struct ScopeState {
-    pending: usize,
-    handles: usize,
-    /// The first failure of a request that has no handle to report it.
-    failure: Option<Error>,
-}
-
 impl Engine {
     /// Fills the request in where it lies, since a move would stall on the fields just stored.
     #[inline(always)]
@@ -125,7 +115,7 @@ impl Engine {
                 Request {
                     peer: 0,
                     buffer: Buffer::None,
-                    state: State::Confirming(Status { source: 0, tag: 0, len: 0 }),
+                    state: State::Confirming(Status { source: 0, tag: 0, bytes: 0 }),
                     scope: None,
                     has_handle: true,
                 }
@@ -176,7 +166,7 @@ impl Engine {
         };
         let outcome = match outcome {
             Ok(status) => Ok(*status),
-            Err(_) => std::mem::replace(outcome, Ok(Status { source: 0, tag: 0, len: 0 })),
+            Err(_) => std::mem::replace(outcome, Ok(Status { source: 0, tag: 0, bytes: 0 })),
         };
         let ended = buffer.take_ended();
         // It owns nothing now.
@@ -196,90 +186,6 @@ impl Engine {
         self.remove_request(id)
     }
 
-    /// Waits until one of the requests is done, and returns its position.
-    #[inline]
-    pub fn wait_any(
-        &mut self,
-        ids: impl Iterator<Item = RequestId> + Clone,
-        deadline: Deadline,
-    ) -> Option<usize> {
-        let mut seen = None;
-        self.wait(deadline, |engine, look| engine.first_done(ids.clone(), look, &mut seen))
-    }
-
-    /// Waits until all the requests are done, or one has failed, and gives the position of that one.
-    /// `None` at the deadline.
-    #[inline]
-    pub fn wait_all(&mut self, ids: &[RequestId], deadline: Deadline) -> Option<Option<usize>> {
-        let (mut rest, mut seen) = (ids, 0);
-        self.wait(
-            deadline,
-            #[inline(always)]
-            |engine, look| {
-                if look != Look::Quick {
-                    rest.iter().any(|&id| engine.cancel_if_hopeless(id, look));
-                }
-                while let [first, later @ ..] = rest
-                    && engine.is_done(*first)
-                {
-                    rest = later;
-                }
-                let is_news = std::mem::replace(&mut seen, engine.failures) != engine.failures;
-                let failed = || ids.iter().position(|&id| engine.failure(id).is_some());
-                let failed = is_news.then(failed).flatten();
-                (rest.is_empty() || failed.is_some()).then_some(failed)
-            },
-        )
-    }
-
-    #[inline]
-    pub fn failure(&self, id: RequestId) -> Option<&Error> {
-        if let State::Done(Err(error)) = &self.requests[id].state { Some(error) } else { None }
-    }
-
-    /// One look of a wait for any of the requests. `seen` starts as `None`, and is kept for the next.
-    #[inline]
-    pub fn first_done(
-        &mut self,
-        mut ids: impl Iterator<Item = RequestId> + Clone,
-        look: Look,
-        seen: &mut Option<u64>,
-    ) -> Option<usize> {
-        if look != Look::Quick {
-            // While a peer can end the wait, the program may yet match those that need itself.
-            let look =
-                if ids.clone().any(|id| self.needs_peer(id)) { Look::Thorough } else { look };
-            ids.clone().any(|id| self.cancel_if_hopeless(id, look));
-        }
-        let is_news = seen.replace(self.completions) != Some(self.completions);
-        is_news.then(|| ids.position(|id| self.is_done(id))).flatten()
-    }
-
-    fn needs_peer(&mut self, id: RequestId) -> bool {
-        match &self.requests[id] {
-            Request { peer: ANY_SOURCE, state: State::Receive(receive), .. } => {
-                self.groups.audience(receive.pattern.context).open > 0
-            }
-            request => Some(request.peer) != self.rank,
-        }
-    }
-
-    /// Waits for a request. At the deadline it is cancelled, with `Timeout`.
-    #[inline(never)]
-    pub fn conclude_by(&mut self, id: RequestId, deadline: Deadline) {
-        if self.wait_any(std::iter::once(id), deadline).is_none() {
-            let timeout = self.timeout(self.requests[id].peer);
-            self.stop(id, timeout);
-        }
-    }
-
-    /// As [`Self::conclude_by`], and collects it.
-    #[inline]
-    pub fn complete(&mut self, id: RequestId, deadline: Deadline) -> Result<Status> {
-        self.conclude_by(id, deadline);
-        self.collect(id).0.map_err(|error| *error)
-    }
-
     /// Ends a request now: with `reason`, unless it turns out to be complete.
     pub fn stop(&mut self, id: RequestId, reason: Error) {
         self.cancel(id, reason);
@@ -294,20 +200,6 @@ impl Engine {
             State::Confirming(status) => self.finish(id, Ok(status)),
             State::Done(_) => {}
         }
-    }
-
-    /// Cancels a request that waits for something that cannot happen.
-    fn cancel_if_hopeless(&mut self, id: RequestId, look: Look) -> bool {
-        let Some(request) = self.requests.get(id) else { return false };
-        let trouble = match request.state {
-            State::Done(_) | State::Confirming(_) => None,
-            State::Receive(Receive { pattern, .. }) if !self.is_matched(id) => {
-                self.why_nothing_comes(pattern, look)
-            }
-            _ if look == Look::Stuck && Some(request.peer) == self.rank => Some(Error::Deadlock),
-            _ => self.peers[request.peer].stall.clone(),
-        };
-        trouble.map(|reason| self.cancel(id, reason)).is_some()
     }
 
     pub fn is_matched(&self, id: RequestId) -> bool {
@@ -357,122 +249,5 @@ impl Engine {
 
     pub(super) fn requests_where(&self, wanted: impl Fn(&Request) -> bool) -> Vec<RequestId> {
         self.requests.iter().filter(|(_, request)| wanted(request)).map(|(id, _)| id).collect()
-    }
-
-    pub fn open_scope(&mut self) -> ScopeId {
-        self.scopes.insert(ScopeState::default())
-    }
-
-    fn members(&self, scope: ScopeId) -> Vec<RequestId> {
-        self.requests_where(|request| request.scope == Some(scope))
-    }
-
-    /// Finishes a scope's requests. From the first failure on, those not yet matched are cancelled.
-    pub fn close_scope(&mut self, scope: ScopeId, has_failed: bool) -> Result<()> {
-        let mut has_cancelled = false;
-        self.wait(Deadline::Never, |engine, look| {
-            if look != Look::Quick {
-                engine.note_failures_of_handles(scope);
-            }
-            let ScopeState { pending, failure, .. } = &engine.scopes[scope];
-            let has_failed = has_failed || failure.is_some();
-            if *pending > 0 && (look != Look::Quick || has_failed && !has_cancelled) {
-                has_cancelled = has_failed;
-                engine.prune_scope(scope, has_failed, look);
-            }
-            (engine.scopes[scope].pending == 0).then_some(())
-        });
-        self.note_failures_of_handles(scope)
-            .into_iter()
-            .for_each(|id| self.requests[id].scope = None);
-        let failure = self.scopes.remove(scope).failure;
-        self.close_groups_put_off();
-        failure.map_or(Ok(()), Err)
-    }
-
-    /// Handles that outlive a scope's body keep their results, but the scope reports them too.
-    /// Returns the scope's members, if it has such handles.
-    fn note_failures_of_handles(&mut self, scope: ScopeId) -> Vec<RequestId> {
-        let members = if self.scopes[scope].handles > 0 { self.members(scope) } else { Vec::new() };
-        for &id in &members {
-            if let State::Done(Err(error)) = &self.requests[id].state {
-                self.scopes[scope].failure.get_or_insert_with(|| (**error).clone());
-            }
-        }
-        members
-    }
-
-    fn prune_scope(&mut self, scope: ScopeId, has_failed: bool, look: Look) {
-        for id in self.members(scope) {
-            match self.requests.get(id) {
-                Some(_) if has_failed && !self.is_matched(id) => {
-                    self.cancel(id, Error::Cancelled);
-                }
-                _ => drop(self.cancel_if_hopeless(id, look)),
-            }
-        }
-    }
-
-    pub fn disown_scope(&mut self, scope: ScopeId) {
-        self.members(scope).into_iter().for_each(|id| self.disown(id));
-    }
-
-    /// A send and a receive at once. If either fails, the other is cancelled.
-    pub fn complete_both(
-        &mut self,
-        send: RequestId,
-        receive: RequestId,
-        pattern: Envelope,
-        deadline: Deadline,
-    ) -> Result<Status> {
-        let both = [send, receive];
-        let first = self.wait_any(both.into_iter(), deadline).map(|index| both[index]);
-        let failure = first.and_then(|id| self.failure(id).cloned());
-        let failure = match failure {
-            // That must not take our send down with it, nor leave the peer's waiting as ours does.
-            Some(Error::TooLong { .. }) => self.fetch_unmatched(pattern).err(),
-            other => other,
-        };
-        if let Some(failure) = failure {
-            both.into_iter().for_each(|id| self.stop(id, failure.clone()));
-        }
-        let sent = self.complete(send, deadline);
-        if let Err(error) = &sent {
-            self.stop(receive, error.clone());
-        }
-        match (sent, self.complete(receive, deadline)) {
-            (Ok(_), received) => received.map_err(Error::after_sending),
-            (Err(send), Ok(received)) => Err(Error::OnlyReceived { received, send: send.into() }),
-            (Err(error), Err(_)) => Err(error),
-        }
-    }
-
-    /// Why no message can come from the pattern's source, if that is so.
-    pub(super) fn why_nothing_comes(&mut self, pattern: Envelope, look: Look) -> Option<Error> {
-        let only_ourselves = (look == Look::Stuck).then_some(Error::Deadlock);
-        let source = pattern.source();
-        if self.is_closed {
-            return Some(Error::ClosedHere);
-        }
-        if source != ANY_SOURCE {
-            let trouble = self.end_of(source).cloned().or(self.peers[source].stall.clone());
-            return trouble.or(only_ourselves.filter(|_| Some(source) == self.rank));
-        }
-        let audience = self.groups.audience(pattern.context);
-        if let Some(net) = &mut self.links.net {
-            net.reach_anyone(audience.roster.as_ref().map(|roster| &roster.peers[..]));
-        }
-        if let Some(peer) = audience.unreported.pop_front() {
-            return self.peers[peer].end.clone();
-        }
-        if let Some(&peer) = self.stalled.iter().find(|&&peer| audience.includes(peer)) {
-            return self.peers[peer].stall.clone();
-        }
-        if audience.open > 0 || self.backlog.iter().any(|&peer| audience.includes(peer)) {
-            return None;
-        }
-        let peers = self.peers.iter().enumerate();
-        let mut held = peers.filter(|(peer, state)| state.is_held && audience.includes(*peer));
-        held.find_map(|(_, state)| state.end.clone()).or(only_ourselves)
     }
 }

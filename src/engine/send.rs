@@ -8,13 +8,11 @@ use crate::config::LargeCopy;
 use crate::sys::region::{Lease, Region};
 use crate::transport::shm::{Block, DirectCopy};
 use crate::transport::verbs::Write;
-use crate::transport::{Fault, Frame, Label, Way};
+use crate::transport::{EAGER_LIMIT, Fault, Frame, Label, Way};
 use crate::{Deadline, Error, Result, Status};
 
-/// Messages up to this size are sent whole.
-const EAGER_LIMIT: usize = 8 << 10;
-/// As that within a node, where a stream of one chunk would only add an offer.
-pub(super) const LOCAL_EAGER_LIMIT: usize = 32 << 10;
+/// As [`EAGER_LIMIT`] within a node, where a stream of one chunk would only add an offer.
+pub(super) const LOCAL_EAGER_LIMIT: usize = crate::heap::CHUNK;
 /// Messages up to this size are streamed without asking, which saves a round trip.
 pub const STREAM_LIMIT: usize = 256 << 10;
 /// Below this, a system call costs more than a second copy.
@@ -289,7 +287,7 @@ impl Engine {
         }
         if is_whole {
             self.links.send_copy(peer, label, bytes)?;
-            self.finish_once_flushed(peer, id, Status::sent(peer, label, len));
+            self.finish_once_flushed(peer, id, label.status(peer, len));
             return Ok(true);
         }
         let transfer = id.to_word();

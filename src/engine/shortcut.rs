@@ -3,7 +3,7 @@
 //! Each shortcut either gives the result that the long way would, or changes nothing.
 
 use super::{ANY_SOURCE, Engine, Envelope};
-use crate::transport::{Front, Payload, Whole};
+use crate::transport::{Content, Front, Whole};
 use crate::{Deadline, Status};
 
 /// With more links than this to poll, a full pass is due, which forgets the idle ones.
@@ -78,7 +78,7 @@ impl Engine {
         if message.len == buffer.len() {
             self.open_lane_if_quiet(peer);
         }
-        Some(Status { source: peer, tag: message.label.tag, len: message.len })
+        Some(message.label.status(peer, message.len))
     }
 
     /// A pass or a new request closes the lane again, and only those can end the quiet.
@@ -108,14 +108,14 @@ impl Engine {
         pattern: Envelope,
         element: usize,
         deadline: Deadline,
-    ) -> Option<(Status, Payload)> {
+    ) -> Option<(Status, Content)> {
         let (peer, message) = self.await_in_rings(pattern, deadline)?;
         if !message.len.is_multiple_of(element) {
             return None;
         }
-        let status = Status { source: peer, tag: message.label.tag, len: message.len };
+        let status = message.label.status(peer, message.len);
         let payload = self.links.view_front(peer, message).ok()?;
-        if !matches!(payload, Payload::Shared(_)) {
+        if !matches!(payload, Content::Shared(_)) {
             self.open_lane_if_quiet(peer);
         }
         Some((status, payload))
@@ -147,7 +147,7 @@ impl Engine {
         let region = request.buffer.region().filter(|region| region.len() >= message.len)?;
         self.links.copy_front(peer, message, region.get_mut(0..message.len))?;
         self.posted.remove_recent(place);
-        self.finish(id, Ok(Status::of(envelope, message.len)));
+        self.finish(id, Ok(envelope.status(message.len)));
         Some(())
     }
 }

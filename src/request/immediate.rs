@@ -17,7 +17,7 @@ pub struct Immediate(pub(super) usize);
 impl Immediate {
     /// `None` if the status does not fit.
     #[inline(always)]
-    pub(super) fn pack(Status { source, tag, len }: Status) -> Option<Self> {
+    pub(super) fn pack(Status { source, tag, bytes: len }: Status) -> Option<Self> {
         (len <= LONGEST && source >> SOURCE_BITS == 0 && tag >> TAG_BITS == 0)
             .then_some(Self(FLAG | ((tag as usize) << SOURCE_BITS | source) << LEN_BITS | len))
     }
@@ -25,7 +25,7 @@ impl Immediate {
     /// `None` for any other kind of handle.
     #[inline(always)]
     pub fn from_handle(handle: usize) -> Option<Self> {
-        (handle & FLAG != 0 && Self(handle).status().len <= LONGEST).then_some(Self(handle))
+        (handle & FLAG != 0 && Self(handle).status().bytes <= LONGEST).then_some(Self(handle))
     }
 
     /// The word.
@@ -39,6 +39,6 @@ impl Immediate {
     pub fn status(self) -> Status {
         let field = |shift: u32, bits: u32| (self.0 >> shift) % (1 << bits);
         let tag = field(LEN_BITS + SOURCE_BITS, TAG_BITS) as u32;
-        Status { source: field(LEN_BITS, SOURCE_BITS), tag, len: field(0, LEN_BITS) }
+        Status { source: field(LEN_BITS, SOURCE_BITS), tag, bytes: field(0, LEN_BITS) }
     }
 }

@@ -61,7 +61,7 @@ impl Channel {
         if tag == ANY_TAG || !self.send_by_lane(label, bytes, false) {
             return None;
         }
-        Some(Operation::done(&self.endpoint, Status::sent(self.rank, label, bytes.len())))
+        Some(Operation::done(&self.endpoint, label.status(self.rank, bytes.len())))
     }
 
     #[inline(always)]
@@ -74,7 +74,7 @@ impl Channel {
     ) -> Result<(Operation, Kept<B>)> {
         let (peer, label, bytes) = (self.source, self.label(tag)?, view(&buffer));
         if mode != Mode::Synchronous && self.send_eagerly(label, bytes, false) {
-            let status = Status::sent(self.rank, label, bytes.len());
+            let status = label.status(self.rank, bytes.len());
             return Ok((Operation::done(&self.endpoint, status), Kept::Free(buffer)));
         }
         self.endpoint.check_not_forked()?;
@@ -148,7 +148,7 @@ impl<B> Request<B> {
     /// let request = channel.irecv(1, vec![0u8; 4])?;
     /// channel.send(1, b"ping")?;
     /// let (status, buffer) = request.wait()?;
-    /// assert_eq!(&buffer[..status.len], b"ping");
+    /// assert_eq!(&buffer[..status.count::<u8>()], b"ping");
     /// # Ok::<(), nearwire::Error>(())
     /// ```
     #[inline(always)]
@@ -216,6 +216,8 @@ impl<B> fmt::Debug for Request<B> {
 }
 
 /// Waits until one of the requests has succeeded or failed, and returns its position.
+///
+/// There must be at least one, and all of one endpoint.
 ///
 /// ```
 /// # let world = nearwire::init()?;

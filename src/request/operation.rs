@@ -12,6 +12,7 @@ use crate::{Deadline, Error, Peer, Result, Status};
 ///
 /// It is two words, which move in registers. A wider value is read back from the stack right after
 /// its fields were stored, and that stalls the processor for longer than a small send takes.
+#[allow(missing_debug_implementations, reason = "only bindings hold one")]
 pub struct Operation {
     /// `None` if it was complete from the start.
     endpoint: Option<Endpoint>,
@@ -32,12 +33,12 @@ impl Operation {
     pub(super) fn done(endpoint: &Endpoint, status: Status) -> Self {
         #[cold]
         fn record(endpoint: &Endpoint, source: usize, tag: u32, len: usize) -> Operation {
-            let status = Status { source: endpoint.peer_of(source), tag, len };
+            let status = Status { source: endpoint.peer_of(source), tag, bytes: len };
             Operation::started(endpoint, endpoint.engine_even_if_forked().add_done_request(status))
         }
         match Immediate::pack(status) {
             Some(Immediate(word)) => Self { endpoint: None, word },
-            None => record(endpoint, status.source, status.tag, status.len),
+            None => record(endpoint, status.source, status.tag, status.bytes),
         }
     }
 

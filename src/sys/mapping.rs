@@ -67,7 +67,7 @@ impl MemoryFile {
         let process = ThisProcess::get()?;
         let map = MmapOptions::new().offset(offset).len(len).map_raw(&self.0);
         let map = map.map_err(|error| {
-            address_space_error(len).unwrap_or(Error::System { action, source: error.into() })
+            address_space_error(len).unwrap_or(Error::System { action, error: error.into() })
         })?;
         // A child that kept the mapping would keep the memory, and could write to it.
         map.advise(Advice::DontFork).during(action)?;
@@ -113,12 +113,6 @@ impl Drop for Mapping {
 /// Every bit pattern must be valid, and all of the type must be atomics, cells or padding.
 pub unsafe trait Overlay {}
 
-// SAFETY: atomic integers, and cells of integers.
-unsafe impl Overlay for crate::ring::Ring {}
-// SAFETY: atomic integers.
-unsafe impl Overlay for crate::wake::Bell {}
-// SAFETY: an atomic integer.
-unsafe impl Overlay for crate::claims::Claims {}
 // SAFETY: atomic integers.
 unsafe impl<const N: usize> Overlay for [AtomicU8; N] {}
 

@@ -5,8 +5,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::Once;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -129,9 +128,11 @@ impl Socket {
 
     /// Has a forked child close its copy. The owner must never use or drop the socket in a child.
     pub fn keep_from_children(&self) {
-        static HOOK: Once = Once::new();
-        // SAFETY: the handler makes only calls that are allowed between fork and exec.
-        HOOK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_guarded)) });
+        static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+        if !IS_HOOKED.swap(true, Ordering::Relaxed) {
+            // SAFETY: the handler makes only calls that are allowed between fork and exec.
+            unsafe { libc::pthread_atfork(None, None, Some(close_guarded)) };
+        }
         self.guard_bit().map(|(word, bit)| word.fetch_or(bit, Ordering::Relaxed));
     }
 }

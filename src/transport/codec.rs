@@ -3,44 +3,10 @@
 //! From the top, a head has a tag (32 bits), a context (21), a kind (7) and four zeroes. Three more
 //! fields depend on the kind. Kinds below 64 are a transport's own.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::{Frame, Label, Place, Way};
-use crate::{Error, Result};
 
 pub type Head = u64;
 pub type Fields = [u64; 3];
-
-const MAGIC: [u8; 8] = *b"nearwire";
-/// Covers handshakes, frames and the layout of a segment. Raise it when any changes.
-const WIRE_VERSION: u32 = 4;
-
-/// Starts every message of a handshake, in every version, so that both ends can name both versions.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Preamble {
-    magic: [u8; 8],
-    version: u32,
-    /// Means what its user wants.
-    word: u32,
-}
-
-impl Preamble {
-    pub fn new(word: u32) -> Self {
-        Self { magic: MAGIC, version: WIRE_VERSION, word }
-    }
-
-    /// The word of the preamble that `bytes` start with, if they do.
-    pub fn read(bytes: &[u8]) -> Result<Option<u32>> {
-        match bytes.get(..size_of::<Self>()).map(bytemuck::pod_read_unaligned) {
-            Some(Self { magic: MAGIC, version: WIRE_VERSION, word }) => Ok(Some(word)),
-            Some(Self { magic: MAGIC, version, .. }) => {
-                Err(Error::Version { ours: WIRE_VERSION, theirs: version })
-            }
-            _ => Ok(None),
-        }
-    }
-}
 
 pub const MESSAGE: u8 = 64;
 const OFFER_STREAMED: u8 = 65;

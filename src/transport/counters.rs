@@ -1,36 +1,9 @@
 //! What an end has done with one peer.
 
-use std::fmt;
 use std::ops::Add;
 
-use bytemuck::{Pod, Zeroable};
-use serde::Serialize;
-
-/// What carries a channel's messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Transport {
-    /// Rings and heaps in shared memory.
-    SharedMemory,
-    /// A reliable connection on InfiniBand or RoCE.
-    Verbs,
-    /// A TCP connection.
-    Tcp,
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::SharedMemory => "shm",
-            Self::Verbs => "verbs",
-            Self::Tcp => "tcp",
-        })
-    }
-}
-
 /// A number of messages, and of their bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     /// How many.
     pub messages: u64,
@@ -47,9 +20,8 @@ impl Traffic {
 }
 
 /// What this end has done with one peer, from [`Channel::counters`](crate::Channel::counters).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-#[repr(C)]
 pub struct Counters {
     /// Sent whole: messages of up to 8 KiB (within a node, 32), loans, and `try_send`s.
     pub eager: Traffic,
@@ -75,14 +47,19 @@ pub struct Counters {
     pub registrations: u64,
 }
 
-/// Field by field, as for a total over all peers.
-impl Add for Counters {
-    type Output = Self;
+macro_rules! add_by_field {
+    ($type:ty: $($field:ident)*) => {
+        /// Field by field, as for a total over all peers.
+        impl Add for $type {
+            type Output = Self;
 
-    fn add(mut self, other: Self) -> Self {
-        let sums = bytemuck::cast_slice_mut::<_, u64>(std::slice::from_mut(&mut self));
-        let more = bytemuck::cast_slice::<_, u64>(std::slice::from_ref(&other));
-        sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
-        self
-    }
+            fn add(self, other: Self) -> Self {
+                Self { $($field: self.$field + other.$field,)* }
+            }
+        }
+    };
 }
+
+add_by_field!(Traffic: messages bytes);
+add_by_field!(Counters: eager rendezvous pipelined kernel_copied heap_copied rdma_written stalls
+    fail_overs work_requests signalled registrations);

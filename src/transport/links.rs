@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::net::Net;
 use super::pins::SMALLEST_PINNED;
-use super::shm::{Block, Card, DirectCopy, Lane, Polls, Sent, Shm, Step};
+use super::shm::{Block, Card, DirectCopy, Lane, Polls, Shm, Step};
 use super::verbs::{Progress, Window, Write};
-use super::{Counters, Fault, Frame, Front, Label, Payload, Place, TransferId, Transport, Whole};
+use super::{Content, Counters, Fault, Frame, Front, Label, Place, TransferId, Transport, Whole};
 use crate::Result;
 use crate::claims::Reach;
 use crate::sys::region::Region;
@@ -174,12 +174,8 @@ impl Links {
 
     /// As a handle would, for a caller that has the engine instead.
     #[inline(always)]
-    pub fn send_by_lane(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
-        let sent = self.shm.lane(self.routes[peer].local).send(label, bytes, true);
-        if sent == Sent::Unannounced {
-            self.notify(peer);
-        }
-        sent != Sent::No
+    pub fn send_by_lane(&self, peer: usize, label: Label, bytes: &[u8]) -> bool {
+        self.shm.lane(self.routes[peer].local).send(label, bytes, true, || self.notify(peer))
     }
 
     #[inline(always)]
@@ -188,8 +184,9 @@ impl Links {
     }
 
     /// Tells a local peer of a frame that went by its lane.
-    pub fn notify(&mut self, peer: usize) {
-        self.if_local(peer, |shm, link| shm.notify(link));
+    #[cold]
+    pub fn notify(&self, peer: usize) {
+        self.routes[peer].local.inspect(|&link| self.shm.notify(link));
     }
 
     #[inline]
@@ -327,7 +324,7 @@ impl Links {
 
     /// Takes the message that [`Self::front`] found, where it lies if it can stay there.
     #[inline(always)]
-    pub fn view_front(&mut self, peer: usize, message: Whole) -> Result<Payload, Fault> {
+    pub fn view_front(&mut self, peer: usize, message: Whole) -> Result<Content, Fault> {
         match self.via(peer) {
             Via::Shm(shm, link) => shm.view_front(link, message),
             Via::Net(net) => net.view_front(peer, message),
@@ -336,7 +333,7 @@ impl Links {
 
     /// The frame that [`Self::front`] left. [`Fault::Ended`] comes only after the peer's last.
     #[inline]
-    pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Payload)>, Fault> {
+    pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Content)>, Fault> {
         match self.via(peer) {
             Via::Shm(shm, link) => shm.receive(link),
             Via::Net(net) => net.receive(peer),

@@ -5,21 +5,49 @@ mod counters;
 mod links;
 pub mod net;
 mod pins;
+mod preamble;
 pub mod shm;
 pub mod verbs;
 
+use std::fmt;
 use std::ops::Deref;
 
-pub use codec::Preamble;
-pub use counters::{Counters, Traffic, Transport};
+pub use counters::{Counters, Traffic};
 pub use links::Links;
+pub use preamble::Preamble;
+pub use shm::Block;
 
 use crate::bytes::Bytes;
 use crate::ring::BODY;
-use crate::{Error, Result, Tag};
+use crate::{Error, Result, Status, Tag};
 
 /// The most that a frame carries in its own cache line.
 pub const INLINE: usize = BODY;
+
+/// Every transport sends a message up to this size whole, and without waiting for its receive.
+pub const EAGER_LIMIT: usize = 8 << 10;
+
+/// What carries a channel's messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Rings and heaps in shared memory.
+    SharedMemory,
+    /// A reliable connection on InfiniBand or RoCE.
+    Verbs,
+    /// A TCP connection.
+    Tcp,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::SharedMemory => "shm",
+            Self::Verbs => "verbs",
+            Self::Tcp => "tcp",
+        })
+    }
+}
 
 /// What a message is matched by, besides its source.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +55,13 @@ pub struct Label {
     /// Keeps the traffic of different groups, and of collectives, apart. Below 2^21.
     pub context: u32,
     pub tag: Tag,
+}
+
+impl Label {
+    #[inline(always)]
+    pub fn status(self, peer: usize, len: usize) -> Status {
+        Status { source: peer, tag: self.tag, bytes: len }
+    }
 }
 
 /// The sender's name for a message that takes several frames.
@@ -76,13 +111,13 @@ pub struct Inline(pub [u8; INLINE]);
 
 /// The bytes that came with a frame. All its fields are whole words, which makes it cheap to move.
 #[repr(usize)]
-pub enum Payload {
+pub enum Content {
     Inline(usize, Inline),
     Shared(shm::View),
     Private(Bytes),
 }
 
-impl Payload {
+impl Content {
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
         let mut inline = Inline([0; INLINE]);
         let Some(start) = inline.0.get_mut(..bytes.len()) else {
@@ -93,7 +128,7 @@ impl Payload {
     }
 }
 
-impl Deref for Payload {
+impl Deref for Content {
     type Target = [u8];
 
     #[inline]

@@ -78,7 +78,7 @@ fn clients_that_come_and_go_cost_nothing_and_never_see_each_others_messages() {
         for number in 0..300 {
             let client = listener.accept()?;
             assert_contents(&client.recv(0)?, number, number * 100);
-            assert_eq!(client.probe(1)?.len, number * 11);
+            assert_eq!(client.probe(1)?.bytes, number * 11);
             client.send(0, &number)?;
         }
         assert!(os::descriptors().len() < 30 && os::shared_memory() < 4 << 20);
@@ -102,6 +102,30 @@ fn the_file_of_a_killed_listener_is_reclaimed() {
 }
 
 #[test]
+fn of_two_listeners_that_find_a_stale_path_only_one_gets_it() {
+    job(1).run_before_init(|_| {
+        for _ in 0..300 {
+            let (stale, address) = raw_socket();
+            net::bind(&stale, &address).unwrap();
+            drop(stale);
+            let gate = std::sync::Barrier::new(2);
+            let contend = || {
+                gate.wait();
+                let listener = listen(&path_address());
+                gate.wait();
+                listener.is_ok()
+            };
+            let wins = std::thread::scope(|threads| {
+                [threads.spawn(contend), threads.spawn(contend)]
+                    .map(|thread| thread.join().unwrap())
+            });
+            assert_ne!(wins[0], wins[1]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn strangers_do_not_keep_a_client_out() {
     job(1).run_before_init(|_| {
         let listener = listen(&path_address())?;
@@ -120,7 +144,7 @@ fn ends_of_different_versions_refuse_each_other_and_show_both() {
     job(1).run_before_init(|_| {
         let listener = listen(&path_address())?;
         let (client, mut answer) = (stranger(Some(&preamble(999))), [0; 100]);
-        let Err(Error::Version { ours, theirs: 999 }) = listener.accept() else { panic!() };
+        let Err(Error::Version { ours, theirs: 999, .. }) = listener.accept() else { panic!() };
         net::recv(&client, &mut answer, RecvFlags::empty()).unwrap();
         assert_eq!(answer[..12], preamble(ours)[..12]);
         drop(listener);

@@ -63,7 +63,7 @@ fn with_tcp_ruled_out_the_same_causes_are_errors() {
         });
     simulated(["break=5", ""]).set("TRANSPORTS", "verbs").run(|world| {
         let other = Peer::Rank(1 - world.rank());
-        assert_fails!(exchange(&world), Error::Unreachable { peer, reason } if peer == other && reason.contains("sim0 port 1"));
+        assert_fails!(exchange(&world), Error::Unreachable { peer, reason, .. } if peer == other && reason.contains("sim0 port 1"));
         Ok(())
     });
 }

@@ -52,6 +52,40 @@ fn a_waiting_rank_sleeps_until_its_message_comes() {
     }
 }
 
+/// The formulas are in docs/architecture.md.
+#[test]
+fn descriptors_and_memory_follow_their_formulas() {
+    for ranks in [8, 64, 256] {
+        job(ranks).run_before_init(|rank| {
+            let private = || {
+                let text = os::status("self", "RssAnon").unwrap();
+                text.trim_end_matches(" kB").parse::<usize>().unwrap()
+            };
+            let before = (os::descriptors().len(), private());
+            let world = nearwire::init()?;
+            let (descriptors, private) = (os::descriptors().len() - before.0, private() - before.1);
+            let [left, right] = [ranks - 1, 1].map(|shift| world.channel((rank + shift) % ranks));
+            meet(&world, "started");
+            let idle = os::shared_memory() >> 10;
+            meet(&world, "measured");
+            right?.sendrecv(0, &0u64, &*left?, 0, &mut 0u64)?;
+            meet(&world, "talked");
+            if rank == 0 {
+                let ring = ((os::shared_memory() >> 10) - idle) / ranks as u64;
+                let idle = idle / ranks as u64;
+                println!(
+                    "{ranks} ranks, each: {descriptors} descriptors, {private} KiB private, \
+                     {idle} KiB shared, and {ring} KiB for a ring"
+                );
+                assert_eq!(descriptors, 3 * ranks + 5);
+                assert!(rustix::param::page_size() != 4096 || (idle, ring) == (12, 20));
+            }
+            meet(&world, "counted");
+            Ok(())
+        });
+    }
+}
+
 fn assert_shared_memory_under(world: &World, mebibytes: u64) -> Result<()> {
     world.barrier()?;
     if world.rank() == 0 {

@@ -24,7 +24,7 @@ fn a_message_over_4_gib_has_its_exact_length_and_content() {
                 return shared.send(0);
             }
             for _ in 0..if carrier == Carrier::Shm { 4 } else { 1 } {
-                assert_eq!(other.recv_into(0, &mut private)?.len, LEN);
+                assert_eq!(other.recv_into(0, &mut private)?.bytes, LEN);
                 marks().for_each(|(at, mark)| assert_eq!(std::mem::take(&mut private[at]), mark));
                 assert!(private.chunks(4096).all(|page| page == &[0; 4096][..page.len()]));
             }

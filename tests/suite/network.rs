@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nearwire::{Config, Error, Peer, Result, Transport, connect, listen};
@@ -160,6 +161,26 @@ fn at_root(rank: usize, size: usize, host: &str) -> String {
     root
 }
 
+fn connect_once_it_listens(address: &str) -> TcpStream {
+    let mut socket = None;
+    eventually(|| TcpStream::connect(address).map(|made| socket = Some(made)).is_ok());
+    socket.unwrap()
+}
+
+/// Passes bytes on, each read after a delay, and returns them all.
+fn relay(mut from: TcpStream, mut to: TcpStream, delay: Duration) -> JoinHandle<Vec<u8>> {
+    std::thread::spawn(move || {
+        let (mut heard, mut space) = (Vec::new(), [0; 1000]);
+        while let Ok(len @ 1..) = from.read(&mut space) {
+            heard.extend(&space[..len]);
+            std::thread::sleep(delay);
+            let _ = to.write_all(&space[..len]);
+        }
+        let _ = to.shutdown(std::net::Shutdown::Write);
+        heard
+    })
+}
+
 /// Connections that say nothing, nonsense, a length beyond reason, and half a message.
 fn strangers(address: &str) -> Vec<TcpStream> {
     let preamble = |len: u32| [&b"nearwire"[..], &1u32.to_le_bytes(), &len.to_le_bytes()].concat();
@@ -171,9 +192,8 @@ fn strangers(address: &str) -> Vec<TcpStream> {
         [preamble(2), vec![9, 9]].concat(),
     ];
     let speak = |words: &Vec<u8>| {
-        let mut socket = None;
-        eventually(|| TcpStream::connect(address).map(|made| socket = Some(made)).is_ok());
-        socket.inspect(|mut socket| socket.write_all(words).unwrap()).unwrap()
+        let mut socket = connect_once_it_listens(address);
+        socket.write_all(words).map(|()| socket).unwrap()
     };
     words.iter().cycle().take(100).map(speak).collect()
 }
@@ -189,6 +209,26 @@ fn four_variables_start_a_job_that_strangers_do_not_delay() {
             trade_with_all(&world)
         });
     }
+}
+
+/// On a real network, the end of one connection can overtake a message on the other.
+#[test]
+fn at_a_root_a_rank_gets_in_although_its_first_connection_is_slow() {
+    job(2).run_before_init(|rank| {
+        let root = at_root(rank, 2, "127.0.0.1");
+        if rank == 1 {
+            let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+            os::set_variable("NEARWIRE_ROOT", &proxy.local_addr().unwrap().to_string());
+            std::thread::spawn(move || {
+                for (client, delay) in proxy.incoming().zip([100, 0].into_iter().cycle()) {
+                    let (client, server) = (client.unwrap(), connect_once_it_listens(&root));
+                    relay(client.try_clone().unwrap(), server.try_clone().unwrap(), Duration::ZERO);
+                    relay(server, client, Duration::from_millis(delay));
+                }
+            });
+        }
+        nearwire::init()?.barrier()
+    });
 }
 
 #[test]
@@ -286,24 +326,14 @@ fn the_secret_never_crosses_the_connection() -> Result<()> {
     let (listener, tap) =
         (config("tcp")?.listen("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0").unwrap());
     let (server, address) = (listener.address().to_string(), tap.local_addr().unwrap());
-    let relay = |mut from: TcpStream, mut to: TcpStream| {
-        std::thread::spawn(move || {
-            let (mut heard, mut space) = (Vec::new(), [0; 1000]);
-            while let Ok(len @ 1..) = from.read(&mut space) {
-                heard.extend(&space[..len]);
-                let _ = to.write_all(&space[..len]);
-            }
-            let _ = to.shutdown(std::net::Shutdown::Write);
-            heard
-        })
-    };
     let tapping = std::thread::spawn(move || {
         let ends = tap
             .incoming()
             .take(2)
             .map(|client| [client.unwrap(), TcpStream::connect(&server).unwrap()]);
         let relays = ends.flat_map(|[a, b]| {
-            [relay(a.try_clone().unwrap(), b.try_clone().unwrap()), relay(b, a)]
+            [(a.try_clone().unwrap(), b.try_clone().unwrap()), (b, a)]
+                .map(|(from, to)| relay(from, to, Duration::ZERO))
         });
         relays
             .collect::<Vec<_>>()

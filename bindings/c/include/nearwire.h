@@ -73,8 +73,11 @@
 // A system call failed, or the peer broke the protocol.
 #define NW_ERR_SYSTEM 16
 
-// A fault in nearwire itself.
-#define NW_ERR_INTERNAL 17
+// A close gave up on a send that was still under way.
+#define NW_ERR_UNDELIVERED 17
+
+// A fault in nearwire itself, which has printed the details.
+#define NW_ERR_INTERNAL 18
 
 // The types of items: `int8_t` and so on, `float` and `double`.
 #define NW_INT8 100
@@ -319,6 +322,27 @@ int nw_subgroup(const struct nw_group *group,
 // Ends the handle. The group's channels and requests go on.
 int nw_group_free(struct nw_group **group);
 
+// Listens at "local:NAME", "unix:PATH" or "HOST:PORT".
+int nw_listen(const struct nw_config *config, const char *address, struct nw_listener **listener);
+
+// Where it listens, with the port that was chosen for port 0. The text lasts as long as the listener.
+const char *nw_listener_address(const struct nw_listener *listener);
+
+// Waits for a client. Its channel shares the listener's endpoint, and outlives the listener.
+int nw_accept(const struct nw_listener *listener, double timeout, struct nw_channel **channel);
+
+// A channel that receives from whichever accepted client sends first.
+int nw_listener_any(const struct nw_listener *listener, struct nw_channel **channel);
+
+// Stops listening, and ends the handle.
+int nw_listener_free(struct nw_listener **listener);
+
+// Waits for a listener to appear at the address, and to accept.
+int nw_connect(const struct nw_config *config,
+               const char *address,
+               double timeout,
+               struct nw_channel **channel);
+
 // Room for a message that is never copied, with arbitrary contents, aligned to 64 bytes.
 int nw_loan_new(const struct nw_channel *channel, size_t len, struct nw_loan **loan, void **data);
 
@@ -330,7 +354,7 @@ int nw_loan_send(struct nw_loan **loan, int tag, size_t len, double timeout);
 int nw_loan_free(struct nw_loan **loan);
 
 // Receives a message of any length, and gives it where it lies, aligned to 32 bytes. Within a node,
-// a loan or a message of up to 16 KiB is copied only if it is very short. Keep it as long as you like.
+// a loan or a message of up to 32 KiB is copied only if it is very short. Keep it as long as you like.
 int nw_recv_in_place(const struct nw_channel *channel,
                      int tag,
                      double timeout,
@@ -458,23 +482,8 @@ int nw_ticket_new(const struct nw_group *world, struct nw_ticket **ticket);
 // Ends the ticket, and returns once every rank has opened its own.
 int nw_ticket_open(struct nw_ticket **ticket, struct nw_group **world);
 
-// Listens at "local:NAME", "unix:PATH" or "HOST:PORT".
-int nw_listen(const struct nw_config *config, const char *address, struct nw_listener **listener);
-
-// Waits for a client. Its channel shares the listener's endpoint, and outlives the listener.
-int nw_accept(const struct nw_listener *listener, double timeout, struct nw_channel **channel);
-
-// A channel that receives from whichever accepted client sends first.
-int nw_listener_any(const struct nw_listener *listener, struct nw_channel **channel);
-
-// Stops listening, and ends the handle.
-int nw_listener_free(struct nw_listener **listener);
-
-// Waits for a listener to appear at the address, and to accept.
-int nw_connect(const struct nw_config *config,
-               const char *address,
-               double timeout,
-               struct nw_channel **channel);
+// Ends a ticket that will not be opened. The other ranks then fail to open theirs.
+int nw_ticket_free(struct nw_ticket **ticket);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -28,7 +28,10 @@ pub struct nw_status {
 
 impl nw_status {
     #[inline(always)]
-    pub fn store(place: Option<&mut MaybeUninit<Self>>, Status { source, tag, len, .. }: Status) {
+    pub fn store(
+        place: Option<&mut MaybeUninit<Self>>,
+        Status { source, tag, bytes: len, .. }: Status,
+    ) {
         if let Some(place) = place {
             place.write(Self { source: source as c_int, tag: tag as c_int, len });
         }

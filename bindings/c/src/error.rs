@@ -40,8 +40,10 @@ pub const NW_ERR_STARTUP: c_int = 14;
 pub const NW_ERR_LIMIT: c_int = 15;
 /// A system call failed, or the peer broke the protocol.
 pub const NW_ERR_SYSTEM: c_int = 16;
-/// A fault in nearwire itself.
-pub const NW_ERR_INTERNAL: c_int = 17;
+/// A close gave up on a send that was still under way.
+pub const NW_ERR_UNDELIVERED: c_int = 17;
+/// A fault in nearwire itself, which has printed the details.
+pub const NW_ERR_INTERNAL: c_int = 18;
 
 thread_local! {
     /// Put into words only on request, since a program that polls fails often.
@@ -71,6 +73,7 @@ fn report(error: Error) -> c_int {
         Error::Cancelled => NW_ERR_CANCELLED,
         Error::TooLong { .. } => NW_ERR_TOO_LONG,
         Error::Mismatch { .. } | Error::Abandoned { .. } => NW_ERR_COLLECTIVE,
+        Error::Undelivered { .. } => NW_ERR_UNDELIVERED,
         Error::Deadlock => NW_ERR_DEADLOCK,
         Error::ClosedHere | Error::Forked => NW_ERR_UNUSABLE,
         Error::Setting { .. } | Error::Address { .. } => NW_ERR_SETTING,
@@ -123,13 +126,14 @@ pub extern "C" fn nw_strerror(code: c_int) -> *const c_char {
         NW_ERR_FULL => c"no room to send",
         NW_ERR_CANCELLED => c"cancelled",
         NW_ERR_TOO_LONG => c"the message is longer than the buffer",
-        NW_ERR_COLLECTIVE => c"the ranks did not all make the same collective call",
+        NW_ERR_COLLECTIVE => c"the ranks made different collective calls, or one failed in its own",
         NW_ERR_DEADLOCK => c"the wait would never end",
         NW_ERR_UNUSABLE => c"the handle can no longer be used",
         NW_ERR_SETTING => c"invalid setting or address",
         NW_ERR_STARTUP => c"cannot start",
         NW_ERR_LIMIT => c"a limit was reached",
         NW_ERR_SYSTEM => c"system or protocol error",
+        NW_ERR_UNDELIVERED => c"closed with a send undelivered",
         NW_ERR_INTERNAL => c"internal error",
         _ => c"not an error code of nearwire",
     };

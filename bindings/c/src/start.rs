@@ -3,10 +3,9 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 
-use nearwire::{Config, Listener, Result, World, WorldTicket};
+use nearwire::{Config, Result, World, WorldTicket};
 
-use crate::arguments::{create, deadline, given, index, invalid, text};
-use crate::channel::nw_channel;
+use crate::arguments::{create, given, index, invalid, text};
 use crate::error::guard;
 use crate::group::nw_group;
 
@@ -15,9 +14,6 @@ pub struct nw_config(Config);
 
 /// Lets another thread open a world of its own.
 pub struct nw_ticket(WorldTicket);
-
-/// Accepts connections.
-pub struct nw_listener(Listener);
 
 /// Fills `all` with the `len` bytes of every rank's `own`, by rank, and returns 0.
 pub type nw_allgather_fn = Option<
@@ -29,7 +25,7 @@ pub type nw_allgather_fn = Option<
     ) -> c_int,
 >;
 
-fn settings(config: Option<&nw_config>) -> Result<Config> {
+pub fn settings(config: Option<&nw_config>) -> Result<Config> {
     config.map_or_else(Config::from_env, |config| Ok(config.0.clone()))
 }
 
@@ -132,58 +128,8 @@ pub extern "C" fn nw_ticket_open(
     guard(|| create("world", world, || open().map(nw_group::of_world)))
 }
 
-/// Listens at "local:NAME", "unix:PATH" or "HOST:PORT".
+/// Ends a ticket that will not be opened. The other ranks then fail to open theirs.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_listen(
-    config: Option<&nw_config>,
-    address: *const c_char,
-    listener: Option<&mut MaybeUninit<Option<Box<nw_listener>>>>,
-) -> c_int {
-    // SAFETY: the caller's promise.
-    let listen = || settings(config)?.listen(unsafe { text("address", address) }?);
-    guard(|| create("listener", listener, || Ok(Box::new(nw_listener(listen()?)))))
-}
-
-/// Waits for a client. Its channel shares the listener's endpoint, and outlives the listener.
-#[unsafe(no_mangle)]
-pub extern "C" fn nw_accept(
-    listener: Option<&nw_listener>,
-    timeout: f64,
-    channel: Option<&mut MaybeUninit<Option<Box<nw_channel>>>>,
-) -> c_int {
-    let accept = || given("listener", listener)?.0.accept_deadline(deadline(timeout)?);
-    guard(|| create("channel", channel, || accept().map(nw_channel::of_connection)))
-}
-
-/// A channel that receives from whichever accepted client sends first.
-#[unsafe(no_mangle)]
-pub extern "C" fn nw_listener_any(
-    listener: Option<&nw_listener>,
-    channel: Option<&mut MaybeUninit<Option<Box<nw_channel>>>>,
-) -> c_int {
-    guard(|| {
-        create("channel", channel, || Ok(nw_channel::of_any(given("listener", listener)?.0.any())))
-    })
-}
-
-/// Stops listening, and ends the handle.
-#[unsafe(no_mangle)]
-pub extern "C" fn nw_listener_free(listener: Option<&mut Option<Box<nw_listener>>>) -> c_int {
-    guard(|| given("listener", listener).map(|listener| *listener = None))
-}
-
-/// Waits for a listener to appear at the address, and to accept.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_connect(
-    config: Option<&nw_config>,
-    address: *const c_char,
-    timeout: f64,
-    channel: Option<&mut MaybeUninit<Option<Box<nw_channel>>>>,
-) -> c_int {
-    let connect = || {
-        // SAFETY: the caller's promise.
-        let address = unsafe { text("address", address) }?;
-        settings(config)?.connect_deadline(address, deadline(timeout)?)
-    };
-    guard(|| create("channel", channel, || connect().map(nw_channel::of_connection)))
+pub extern "C" fn nw_ticket_free(ticket: Option<&mut Option<Box<nw_ticket>>>) -> c_int {
+    guard(|| given("ticket", ticket).map(|ticket| *ticket = None))
 }

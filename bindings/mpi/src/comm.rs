@@ -8,7 +8,8 @@ use std::rc::Rc;
 use nearwire::{Channel, Group, Receiver};
 
 use crate::abi::*;
-use crate::error::{Failure, Handler, Result, ensure};
+use crate::error::{Failure, Result, ensure};
+use crate::handler::Handler;
 use crate::library::library;
 use crate::pointers::Address;
 

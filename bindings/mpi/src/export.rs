@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::{MPI_Comm, MPI_ERR_INTERN, MPI_SUCCESS};
-use crate::error::{Failure, Result, raise};
+use crate::error::{Failure, Result};
+use crate::handler::raise;
 use crate::library::running;
 
 /// Exports a function under its name, and for profilers under that with a `P` in front. If it returns

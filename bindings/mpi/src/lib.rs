@@ -24,6 +24,7 @@ mod data;
 mod datatype;
 mod error;
 mod export;
+mod handler;
 mod handles;
 mod library;
 mod operator;

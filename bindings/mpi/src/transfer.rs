@@ -33,7 +33,7 @@ impl MPI_Status {
 
     #[inline(always)]
     pub fn of(status: Status) -> Self {
-        Self::new(status.source as c_int, status.tag as c_int, status.len)
+        Self::new(status.source as c_int, status.tag as c_int, status.bytes)
     }
 
     /// That of a request which was complete from the start, and so is in no table.
@@ -334,7 +334,7 @@ impl Transfer {
                 return result;
             }
             Some(Extra::Staged { bytes, target }) if capacity != NO_RECEIVE => {
-                target.unpack(&bytes[..status.len.min(capacity)]);
+                target.unpack(&bytes[..status.bytes.min(capacity)]);
             }
             _ => {}
         }
@@ -348,8 +348,8 @@ impl Transfer {
 
 #[inline(always)]
 fn received(status: Status, capacity: usize, report: impl Report) -> Result {
-    report(MPI_Status { len: status.len.min(capacity).to_ne_bytes(), ..MPI_Status::of(status) });
-    if status.len <= capacity { Ok(()) } else { Err(truncated(status, capacity)) }
+    report(MPI_Status { len: status.bytes.min(capacity).to_ne_bytes(), ..MPI_Status::of(status) });
+    if status.bytes <= capacity { Ok(()) } else { Err(truncated(status, capacity)) }
 }
 
 #[cold]
@@ -360,7 +360,7 @@ fn failed(error: Error, report: impl Report) -> Result {
 }
 
 #[cold]
-fn truncated(Status { source, tag, len, .. }: Status, capacity: usize) -> Failure {
+fn truncated(Status { source, tag, bytes: len, .. }: Status, capacity: usize) -> Failure {
     let reason = format_args!(
         "the message from rank {source} with tag {tag} has {len} bytes, but the buffer holds {capacity}"
     );
@@ -370,7 +370,7 @@ fn truncated(Status { source, tag, len, .. }: Status, capacity: usize) -> Failur
 impl Matched {
     /// Takes the message that a probe has just found.
     pub fn new(comm: Rc<Comm>, found: Status) -> Result<Self> {
-        let (bytes, extra) = Extra::stage(Staging::new(found.len)?, Data::NONE);
+        let (bytes, extra) = Extra::stage(Staging::new(found.bytes)?, Data::NONE);
         let source = comm.group.channel(found.source)?;
         Ok(Self { transfer: Transfer::receive_into(&source, found.tag, bytes, extra)?, comm })
     }

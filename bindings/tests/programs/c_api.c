@@ -235,7 +235,11 @@ static void threads_and_connections(void) {
     sprintf(address, "local:c-api-%d", (int)getpid());
     FAILS(nw_listen(NULL, "nowhere", &listener), NW_ERR_SETTING, "nowhere");
     OK(nw_listen(NULL, address, &listener));
+    EQUAL(strcmp(nw_listener_address(listener), address), 0);
+    EQUAL(*nw_listener_address(NULL), 0);
     EQUAL(nw_accept(listener, 0, &client), NW_ERR_TIMEOUT);
+    OK(nw_ticket_new(world, &ticket));
+    OK(nw_ticket_free(&ticket));
     OK(nw_ticket_new(world, &ticket));
     OK(pthread_create(&thread, NULL, in_a_thread, ticket));
     OK(nw_accept(listener, NW_FOREVER, &client));

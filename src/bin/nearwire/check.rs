@@ -10,7 +10,7 @@ use nearwire::{Buffer, Channel, Status, Tag, World};
 #[derive(clap::Args)]
 pub struct Options {
     /// The size of the largest message
-    #[arg(long, value_name = "SIZE", default_value = "300k", value_parser = nearwire::parse_size)]
+    #[arg(long, value_name = "SIZE", default_value = "300k", value_parser = nearwire::cli::parse_size)]
     largest: usize,
     /// How many times to go through all pairs
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
@@ -81,7 +81,11 @@ impl Pattern {
     fn verify(&mut self, status: Status, bytes: &[u8]) -> Result<()> {
         let (mut words, (whole, rest)) = (self.next(), bytes.as_chunks::<8>());
         let (number, len) = (self.message, bytes.len());
-        ensure!(status.len == len, "message {number} has {} bytes instead of {len}", status.len);
+        ensure!(
+            status.bytes == len,
+            "message {number} has {} bytes instead of {len}",
+            status.bytes
+        );
         let wrong_word = whole.iter().zip(&mut words).position(|(got, word)| *got != word);
         let wrong_rest = rest.iter().zip(words.flatten()).any(|(got, byte)| *got != byte);
         let wrong = wrong_word.or(wrong_rest.then_some(whole.len())).map(|word| word * 8);

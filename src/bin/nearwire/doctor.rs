@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nearwire::{Config, Diagnosis};
+use nearwire::cli::{Diagnosis, diagnose};
 
-use crate::bench::Size;
+use crate::size::Size;
 
 /// Shows RDMA devices, limits, the launcher and the settings, with a remedy for each problem.
 #[derive(clap::Args)]
@@ -17,9 +17,7 @@ pub struct Options {
 }
 
 pub fn doctor(options: &Options) -> Result<ExitCode> {
-    let (config, bad_settings) = Config::from_env_or_defaults();
-    let mut diagnosis = config.diagnose();
-    diagnosis.problems.splice(..0, bad_settings.iter().map(ToString::to_string));
+    let diagnosis = diagnose();
     // In one write, so that the reports of several ranks do not mix.
     let mut report = Vec::new();
     if options.json {
@@ -54,7 +52,9 @@ fn describe(out: &mut impl Write, diagnosis: &Diagnosis) -> io::Result<()> {
         port.gids.iter().try_for_each(|gid| writeln!(out, "  {gid}"))?;
     }
     writeln!(out, "\nSettings")?;
-    diagnosis.settings.iter().try_for_each(|(name, value)| writeln!(out, "  {name}={value}"))?;
+    diagnosis.settings.iter().try_for_each(|[name, value, meaning]| {
+        writeln!(out, "  {name}={value}\n      {meaning}")
+    })?;
     writeln!(out, "\n{}", if diagnosis.problems.is_empty() { "No problems." } else { "Problems" })?;
     diagnosis.problems.iter().try_for_each(|problem| writeln!(out, "  - {problem}"))
 }

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod doctor;
 mod run;
+mod size;
 
 use std::io::Write;
 use std::process::ExitCode;

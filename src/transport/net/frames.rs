@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use super::{Net, State};
 use crate::sys::coarse_millis;
 use crate::sys::region::Region;
+use crate::transport::Block;
 use crate::transport::pins::Pins;
-use crate::transport::shm::Block;
 use crate::transport::verbs::{Fabric, Progress, Stream, Window, Write};
-use crate::transport::{Ending, Fault, Frame, Front, Label, Payload, Place, TransferId, Whole};
+use crate::transport::{Content, Ending, Fault, Frame, Front, Label, Place, TransferId, Whole};
 
 const GONE: Fault = Fault::Ended(Ending::Closed);
 
@@ -105,10 +105,10 @@ impl Net {
         self.with_session(peer, |session, _| session.inbound.take_small(len, copy))?.ok()
     }
 
-    pub fn view_front(&mut self, peer: usize, message: Whole) -> Result<Payload, Fault> {
+    pub fn view_front(&mut self, peer: usize, message: Whole) -> Result<Content, Fault> {
         Ok(self
             .with_session(peer, |session, _| {
-                session.inbound.take_small(message.len, Payload::copy_of)
+                session.inbound.take_small(message.len, Content::copy_of)
             })
             .ok_or(GONE)??)
     }
@@ -119,7 +119,7 @@ impl Net {
     }
 
     /// The frame that [`Self::front`] did not deal with. [`Fault::Ended`] comes only after the last.
-    pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Payload)>, Fault> {
+    pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Content)>, Fault> {
         let frame = self.with_session(peer, |session, _| {
             session.inbound.receive(|buffer| session.line.read(buffer))
         });

@@ -4,7 +4,6 @@
 //! `Proof`, and only then does the other give its own in `Welcome`, so that a stranger learns
 //! nothing to guess from. On the one for data, the caller only repeats its nonce.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -13,20 +12,11 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 use super::Pipe;
-use crate::config::Transports;
+use crate::config::{Secret, Transports};
 use crate::sys::poller::Poller;
 use crate::sys::random;
 use crate::sys::socket::Socket;
 use crate::{Config, Result};
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Secret(pub Vec<u8>);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(hidden)")
-    }
-}
 
 /// Who we are to those that we meet.
 #[derive(Clone)]
@@ -99,7 +89,7 @@ impl Credentials {
 /// The two connections to a peer that has proved the secret.
 pub struct Connection {
     pub control: Pipe,
-    pub(super) data: Socket,
+    pub data: Socket,
     pub peer: Hello,
     pub(super) is_caller: bool,
 }

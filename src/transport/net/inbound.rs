@@ -1,39 +1,17 @@
 //! Cuts a peer's stream of bytes into frames.
 //!
-//! A frame is its head, the length of its payload, three more words unless it is a whole message,
-//! and the payload. A small message is used once all of it is here. A large payload is read as it
-//! comes, straight to where it belongs.
+//! A small message is used once all of it is here. A large payload is read as it comes, straight to
+//! where it belongs.
 
-use bytemuck::{cast_slice, pod_read_unaligned};
+use bytemuck::pod_read_unaligned;
 
+use super::header::{LONG_HEADER, SHORT_HEADER};
 use crate::bytes::Bytes;
 use crate::transport::codec::{self, Fields};
-use crate::transport::{Fault, Frame, Front, Label, Payload, TransferId, Whole};
+use crate::transport::{Content, EAGER_LIMIT, Fault, Frame, Front, Label, TransferId, Whole};
 
-const SHORT_HEADER: usize = 16;
-pub const LONG_HEADER: usize = SHORT_HEADER + size_of::<Fields>();
-const LARGEST_BUFFERED: usize = 8 << 10;
 /// The most that is read without knowing where it belongs.
-const READ_AHEAD: usize = 2 * LARGEST_BUFFERED;
-
-pub struct Header {
-    words: [u64; LONG_HEADER / 8],
-    len: usize,
-}
-
-impl Header {
-    #[inline]
-    pub fn new(frame: Frame, payload: usize) -> Self {
-        let (head, [a, b, c]) = codec::encode(frame);
-        let len = if codec::is_message(head) { SHORT_HEADER } else { LONG_HEADER };
-        Self { words: [head, payload as u64, a, b, c], len }
-    }
-
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        &cast_slice(&self.words)[..self.len]
-    }
-}
+const READ_AHEAD: usize = 2 * EAGER_LIMIT;
 
 /// The rest of a frame whose header has been read.
 enum Body {
@@ -105,7 +83,7 @@ impl Inbound {
         let [head, payload]: [u64; 2] = pod_read_unaligned(start);
         let payload = payload as usize;
         let (header, fields) = match (codec::is_message(head), rest.get(..size_of::<Fields>())) {
-            (true, _) if payload > LARGEST_BUFFERED => (SHORT_HEADER, Fields::default()),
+            (true, _) if payload > EAGER_LIMIT => (SHORT_HEADER, Fields::default()),
             (true, _) if payload <= rest.len() => {
                 return Next::Small(Whole::buffered(codec::label(head), payload));
             }
@@ -193,14 +171,14 @@ impl Inbound {
     pub fn receive(
         &mut self,
         mut read: impl FnMut(&mut [u8]) -> usize,
-    ) -> Result<Option<(Frame, Payload)>, Fault> {
+    ) -> Result<Option<(Frame, Content)>, Fault> {
         if self.body.is_none() {
             match self.parse() {
                 Next::Incomplete => return Ok(None),
                 Next::Small(Whole { label, len, .. }) => {
                     return Ok(Some((
                         Frame::Message(label),
-                        self.take_small(len, Payload::copy_of)?,
+                        self.take_small(len, Content::copy_of)?,
                     )));
                 }
                 Next::Other { frame: Frame::Message(label), header, payload }
@@ -212,7 +190,7 @@ impl Inbound {
                 }
                 Next::Other { frame, header, payload: 0 } => {
                     self.start += header;
-                    return Ok(Some((frame, Payload::copy_of(&[])?)));
+                    return Ok(Some((frame, Content::copy_of(&[])?)));
                 }
                 Next::Other { .. } | Next::Unknown => {
                     return Err(Fault::broken("a malformed frame"));
@@ -228,7 +206,7 @@ impl Inbound {
             filled += count;
         }
         if filled == bytes.len() {
-            return Ok(Some((Frame::Message(label), Payload::Private(bytes))));
+            return Ok(Some((Frame::Message(label), Content::Private(bytes))));
         }
         self.body = Some(Body::Large { label, bytes, filled });
         Ok(None)

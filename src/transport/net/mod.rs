@@ -8,13 +8,14 @@
 //! | `calls` | which ranks call which, and when |
 //! | `session` | one peer's carrier, fail-over and close |
 //! | `favourite` | the socket that is polled directly |
-//! | `inbound`, `outbound` | frames as bytes |
+//! | `header`, `inbound`, `outbound` | frames as bytes |
 
 mod calls;
 mod dial;
 mod favourite;
 mod frames;
 mod handshake;
+mod header;
 mod inbound;
 mod outbound;
 mod pipe;
@@ -29,14 +30,14 @@ use std::time::{Duration, Instant};
 
 pub use dial::{Dial, NoAnswer};
 use favourite::Favourite;
-pub use handshake::{Connection, Credentials, Secret};
+pub use handshake::{Connection, Credentials};
 #[cfg(feature = "fuzzing")]
 pub use inbound::Inbound;
 pub use pipe::Pipe;
 pub use reception::Reception;
 use session::Session;
 
-use super::shm::Block;
+use super::Block;
 use super::verbs::{Fabric, Trouble, Unusable};
 use super::{Counters, Ending, Transport};
 use crate::config::Transports;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::sys::During;
-use crate::transport::shm::Block;
+use crate::transport::Block;
 
 /// A shorter payload is joined to its header, since one part is cheaper to write than two.
 const SMALLEST_VECTORED: usize = 2 << 10;

@@ -15,11 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use super::handshake::Connection;
-use super::inbound::{Header, Inbound};
+use super::header::{Header, LONG_HEADER};
+use super::inbound::Inbound;
 use super::outbound::Outbound;
 use super::pipe::{Break, Pipe};
 use crate::sys::socket::Socket;
-use crate::transport::shm::Block;
+use crate::transport::Block;
 use crate::transport::verbs::{self, Fabric, Setup, Stream, Trouble};
 use crate::transport::{Counters, Ending, Frame, Transport, Way};
 use crate::{Peer, Result};
@@ -261,7 +262,7 @@ impl Session {
     pub fn has_room(&mut self, shared: &mut Shared, len: usize) -> bool {
         let fits = |stream: &mut Stream, fabric: &mut Fabric| {
             stream.begin(fabric);
-            stream.has_room(fabric, super::inbound::LONG_HEADER + len)
+            stream.has_room(fabric, LONG_HEADER + len)
         };
         (self.outbound.is_empty() || self.outbound.is_corked)
             && self.with_stream(shared, fits).unwrap_or(true)

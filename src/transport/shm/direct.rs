@@ -12,7 +12,7 @@ use super::{Block, Freight, Shm, View};
 use crate::claims::{Claim, Claims, MAX_PIECES, Reach, Side};
 use crate::sys::mapping::Mapped;
 use crate::sys::region::Region;
-use crate::transport::{Counters, Fault, Frame, Label, Payload, Place, TransferId, Way};
+use crate::transport::{Content, Counters, Fault, Frame, Label, Place, TransferId, Way};
 
 /// Bounds how long one side can keep the other, or its own other peers, waiting.
 const LARGEST_PIECE: usize = 512 << 10;
@@ -114,8 +114,8 @@ impl Shm {
     }
 
     /// The receiver's part in the copy that an offer of `len` bytes at `source` proposes.
-    pub fn join_copy(payload: Payload, source: Place, len: usize) -> Result<DirectCopy, Fault> {
-        if let Payload::Shared(view) = payload
+    pub fn join_copy(payload: Content, source: Place, len: usize) -> Result<DirectCopy, Fault> {
+        if let Content::Shared(view) = payload
             && let Some(claims) = view.span.overlay(0)
             && (1..=MAX_PIECES as usize * LARGEST_PIECE).contains(&len)
         {

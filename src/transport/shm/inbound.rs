@@ -5,7 +5,7 @@ use super::{Link, Polls, Shm, segment};
 use crate::bytes::Bytes;
 use crate::ring::BODY;
 use crate::sys::copy;
-use crate::transport::{Fault, Frame, Front, INLINE, Inline, Payload, Whole, codec};
+use crate::transport::{Content, Fault, Frame, Front, INLINE, Inline, Whole, codec};
 use crate::wake::status;
 
 /// A link counts as busy after this many frames, or when credit moves.
@@ -45,26 +45,26 @@ impl Shm {
 
     /// Takes the message that [`Self::front`] found, where it lies.
     #[inline(always)]
-    pub fn view_front(&mut self, peer: usize, message: Whole) -> Result<Payload, Fault> {
+    pub fn view_front(&mut self, peer: usize, message: Whole) -> Result<Content, Fault> {
         let Some(freight) = message.block else {
             self.links[peer].iter().for_each(|link| link.lane.viewed_len.set(message.len));
             if message.len > INLINE {
                 let mut bytes = Bytes::zeroed(message.len)?;
                 self.pop_long(peer, &mut bytes);
-                return Ok(Payload::Private(bytes));
+                return Ok(Content::Private(bytes));
             }
             let mut inline = Inline([0; INLINE]);
             self.pop(peer, 1, &mut inline.0[..message.len]);
-            return Ok(Payload::Inline(message.len, inline));
+            return Ok(Content::Inline(message.len, inline));
         };
         self.take_freight(peer, freight)
     }
 
     #[inline(always)]
-    fn take_freight(&mut self, peer: usize, freight: Freight) -> Result<Payload, Fault> {
+    fn take_freight(&mut self, peer: usize, freight: Freight) -> Result<Content, Fault> {
         let payload = match (freight.address.0, freight.len) {
-            (1.., _) => Payload::Shared(self.view_block(peer, freight)?),
-            (0, 0) => Payload::Inline(0, Inline([0; INLINE])),
+            (1.., _) => Content::Shared(self.view_block(peer, freight)?),
+            (0, 0) => Content::Inline(0, Inline([0; INLINE])),
             _ => return Err(Fault::broken("bytes with no address")),
         };
         self.pop(peer, freight.cost, &mut [0; BODY]);
@@ -91,7 +91,7 @@ impl Shm {
 
     /// The peer's next frame. [`Fault::Ended`] comes only after its last.
     #[inline]
-    pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Payload)>, Fault> {
+    pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Content)>, Fault> {
         // Read before the ring, so that an empty ring then means that nothing is left.
         let ending = self.ending(peer);
         let Some(Link { lane, remote, counters, .. }) = &mut self.links[peer] else {

@@ -10,7 +10,7 @@ use crate::bytes::Bytes;
 use crate::ring::{BODY, Consumer, Head, LONG_BODY, Producer, Replier};
 use crate::sys::mapping::Flag;
 use crate::sys::{coarse_millis, yield_briefly};
-use crate::transport::{INLINE, Inline, Label, Payload, Traffic, Whole, codec};
+use crate::transport::{Content, INLINE, Inline, Label, Traffic, Whole, codec};
 use crate::wake;
 
 /// A reply that has not come after this many polls is from a distant core. Each poll then contends
@@ -41,14 +41,6 @@ pub struct Polls {
     pub yields: u32,
 }
 
-#[derive(PartialEq)]
-pub enum Sent {
-    No,
-    Yes,
-    /// The peer has just stopped watching. Call [`Links::notify`](crate::transport::Links::notify).
-    Unannounced,
-}
-
 impl Lane {
     #[inline(never)]
     pub(super) fn is_trusted(&self) -> bool {
@@ -56,12 +48,19 @@ impl Lane {
     }
 
     /// Only a blocking receive looks for replies, so only a send that `is_blocking` is worth one.
+    /// `notify` must call [`Links::notify`](crate::transport::Links::notify).
     #[inline(always)]
-    pub fn send(&self, label: Label, bytes: &[u8], is_blocking: bool) -> Sent {
+    pub fn send(
+        &self,
+        label: Label,
+        bytes: &[u8],
+        is_blocking: bool,
+        notify: impl FnOnce(),
+    ) -> bool {
         // A peer that watches us has not closed. If it is killed, only time ends the trust; reading
         // the clock for each entry of a slot would halve the message rate.
         if bytes.len() > LONG_BODY || !self.is_watched.is_set() {
-            return Sent::No;
+            return false;
         }
         // A length that the compiler can see halves the work, and most short messages are one number.
         let is_sent = match bytes.len() {
@@ -70,12 +69,15 @@ impl Lane {
             len => self.send_long(wire::ring_head(label, len), bytes),
         };
         if !is_sent {
-            return Sent::No;
+            return false;
         }
         let mut sent = self.sent.get();
         sent.count(bytes.len());
         self.sent.set(sent);
-        if wake::must_ring(|| self.is_watched.is_set()) { Sent::Unannounced } else { Sent::Yes }
+        if wake::must_ring(|| self.is_watched.is_set()) {
+            notify();
+        }
+        true
     }
 
     #[inline(always)]
@@ -138,17 +140,17 @@ impl Lane {
 
     /// As [`Self::await_message`], in place. It guesses that the length is as it was last time.
     #[inline(always)]
-    pub fn await_view(&self, label: Label, element: usize) -> Option<Payload> {
+    pub fn await_view(&self, label: Label, element: usize) -> Option<Content> {
         let len = self.viewed_len.get();
         if !len.is_multiple_of(element) || !self.inbound.is_in_run() {
             return None;
         }
         if len > INLINE {
             let mut bytes = Bytes::zeroed(len).ok()?;
-            return self.await_message(label, &mut bytes).then_some(Payload::Private(bytes));
+            return self.await_message(label, &mut bytes).then_some(Content::Private(bytes));
         }
         let mut inline = Inline([0; INLINE]);
-        self.await_message(label, &mut inline.0[..len]).then_some(Payload::Inline(len, inline))
+        self.await_message(label, &mut inline.0[..len]).then_some(Content::Inline(len, inline))
     }
 
     /// Whether there is a ring, and nothing in it.

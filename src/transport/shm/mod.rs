@@ -19,7 +19,7 @@ use std::time::Duration;
 
 pub use card::{Card, Details};
 pub use direct::{DirectCopy, Step};
-pub use lane::{Lane, Polls, Sent};
+pub use lane::{Lane, Polls};
 use remote::Remote;
 pub use remote::View;
 use segment::{Memory, Segment};

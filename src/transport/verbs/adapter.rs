@@ -18,10 +18,10 @@ use rustix::process::{Resource, getrlimit};
 use super::Fabric;
 use crate::sys::poller::Poller;
 use crate::sys::verbs::{Completion, Device, Domain, Failure, QueuePair, Queues, Work, ffi};
-use crate::transport::Counters;
+use crate::transport::{Counters, EAGER_LIMIT};
 
 /// The largest eager message, and its headers.
-pub const SLOT_LEN: usize = (8 << 10) + 64;
+pub const SLOT_LEN: usize = EAGER_LIMIT + 64;
 const RECEIVE_SLOTS: usize = 256;
 const SEND_SLOTS: usize = 128;
 /// A peer that has stopped polling must not tie up all the slots.

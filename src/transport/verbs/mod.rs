@@ -18,7 +18,7 @@ use std::rc::Rc;
 
 use adapter::Adapter;
 pub use adapter::LOCKED_MEMORY;
-pub use paths::{Path, Survey};
+pub use paths::{Path, Port, Survey};
 pub use rendezvous::{Progress, Window, Write};
 pub use setup::{Setup, Trouble};
 pub use stream::{CHUNK, Stream};

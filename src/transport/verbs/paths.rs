@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::adapter::Adapter;
 use crate::config::VerbsConfig;
-use crate::diagnosis::Port;
 use crate::sys::poller::Poller;
 use crate::sys::verbs::{Device, Failure, Verbs, ffi};
 
@@ -23,6 +22,22 @@ pub enum Kind {
     InfiniBand,
     RoceV2,
     RoceV1,
+}
+
+/// A port of an RDMA device.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Port {
+    /// The device's name.
+    pub device: String,
+    /// From 1.
+    pub number: u8,
+    /// Whether it can carry traffic.
+    pub is_active: bool,
+    /// In bytes.
+    pub mtu: u32,
+    /// A description of each entry in its table.
+    pub gids: Vec<String>,
 }
 
 /// One way out of this host: a port, and an address on it.

@@ -14,14 +14,14 @@ use super::paths::Path;
 use super::setup::{Round, Setup, Stage, Trouble};
 use super::{Fabric, PairId};
 use crate::sys::verbs::Work;
-use crate::transport::Counters;
+use crate::transport::{Counters, EAGER_LIMIT};
 
 const WINDOW: usize = 256 << 10;
 /// With no message to ride on, credit goes back once this much is owed.
 const CREDIT_BATCH: u64 = WINDOW as u64 / 4;
 const FRAGMENT: usize = SLOT_LEN - size_of::<Header>();
 /// The data that fits one fragment beside its frame's header.
-pub const CHUNK: usize = 8 << 10;
+pub const CHUNK: usize = EAGER_LIMIT;
 
 /// Starts each message on a queue pair.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -43,12 +43,12 @@ fn receive_by(form: usize, world: &World, from: &Channel, len: usize) -> Result<
         0 => from.recv_into(0, &mut room[1..])?,
         1 => return Ok(from.recv(0)?.to_vec()),
         2 => world.scope(|scope| Ok(scope.irecv(from, ANY_TAG, &mut room[1..])?.wait()?.0))?,
-        3 => world.any().recv_into(0, &mut room[1..][..from.probe(0)?.len])?,
+        3 => world.any().recv_into(0, &mut room[1..][..from.probe(0)?.bytes])?,
         4 => from.recv_into_deadline(0, &mut room[1..], Duration::from_secs(1000))?,
         5 => {
             let mut buffer = world.alloc(len + 5)?;
             let status = from.recv_into(0, &mut buffer[5..])?;
-            return Ok(buffer[5..][..status.len].to_vec());
+            return Ok(buffer[5..][..status.bytes].to_vec());
         }
         _ => loop {
             match from.try_recv_into(0, &mut room[1..])? {
@@ -59,7 +59,7 @@ fn receive_by(form: usize, world: &World, from: &Channel, len: usize) -> Result<
     };
     assert_eq!((status.source, status.tag), (from.peer(), 0));
     assert_eq!((room[0], &room[1 + len..]), (0xee, &[0xee; 5][..]), "bytes beside the message");
-    Ok(room[1..][..status.len].to_vec())
+    Ok(room[1..][..status.bytes].to_vec())
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_long_stream_of_small_messages_wraps_every_counter() {
                 } else {
                     let status = other.recv_into(ANY_TAG, &mut buffer)?;
                     assert_eq!(status.tag, tag);
-                    assert_contents(&buffer[..status.len], number, len);
+                    assert_contents(&buffer[..status.bytes], number, len);
                 }
             }
             if fastrand::u32(..2000) == 0 {
@@ -236,9 +236,9 @@ fn a_message_that_does_not_fit_stays_receivable() {
                 Error::TooLong { len, capacity, .. } if (len, capacity) == (size, size - 1)
             );
             assert!(short.iter().all(|&byte| byte == 0xee));
-            assert_fails!(other.recv::<f64>(0), Error::WrongType { element: 8, .. });
+            assert_fails!(other.recv::<f64>(0), Error::WrongType { element_size: 8, .. });
             assert_contents(&other.recv(0)?, number, size);
-            assert_eq!(crate::os::receive_truncated(&other, &mut short).len, size);
+            assert_eq!(crate::os::receive_truncated(&other, &mut short).bytes, size);
             assert!(short == contents(number, size)[..size - 1]);
         }
         Ok(())

@@ -61,7 +61,7 @@ fn check(message: Message, pattern: Pattern, received: Result<(Status, Vec<u8>)>
     }
     let (status, buffer) = received.unwrap();
     assert_eq!((status.source, status.tag), (message.source, message.tag));
-    assert_contents(&buffer[..status.len], message.number, message.len);
+    assert_contents(&buffer[..status.bytes], message.number, message.len);
 }
 
 impl Run<'_> {
@@ -152,7 +152,7 @@ impl Run<'_> {
                     (None, _) => self.expect_nothing(pattern)?,
                     (Some(Message { source, tag, len, .. }), Some(from)) => {
                         let status = from.probe(pattern.tag)?;
-                        assert_eq!((status.source, status.tag, status.len), (source, tag, len));
+                        assert_eq!((status.source, status.tag, status.bytes), (source, tag, len));
                     }
                     (Some(_), None) => {}
                 }

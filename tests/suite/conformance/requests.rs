@@ -204,7 +204,7 @@ fn closing_reports_a_send_that_was_never_taken() {
             return Ok(());
         }
         std::mem::forget(other.isend(0, contents(0, 3_000_000))?);
-        assert_fails!(world.close(), Error::Timeout { .. });
+        assert_fails!(world.close(), Error::Undelivered { .. });
         announce("closed");
         assert_fails!(other.send(0, &()), Error::ClosedHere);
         assert_fails!(other.recv::<u8>(0), Error::ClosedHere);

@@ -15,7 +15,7 @@ fn both_find_the_same_devices_and_gids() {
             theirs.push(format!("{name} port {}, GID {} ({gid}", entry.port_num, entry.gid_index));
         }
     }
-    let ports = nearwire::Config::default().diagnose().ports;
+    let ports = nearwire::cli::diagnose().ports;
     let without_kind = |gid: String| gid.rsplit_once(',').unwrap().0.to_string();
     let ours: Vec<_> = ports.into_iter().flat_map(|port| port.gids).map(without_kind).collect();
     assert!(!theirs.is_empty());

@@ -27,7 +27,7 @@ fn MPI_Init_thread(
 #[apply(export)]
 fn MPI_Finalize() -> c_int {
     library().map_or_else(
-        |failure| crate::error::raise("MPI_Finalize", None, failure),
+        |failure| crate::handler::raise("MPI_Finalize", None, failure),
         |library| library.finalize(),
     )
 }
@@ -44,7 +44,7 @@ fn MPI_Finalized(flag: Out<c_int>) -> Result {
 
 #[apply(export)]
 fn MPI_Abort(_comm: MPI_Comm, errorcode: c_int) -> c_int {
-    crate::error::abort(errorcode, &format!("the program called MPI_Abort with code {errorcode}"))
+    crate::handler::abort(errorcode, &format!("the program called MPI_Abort with code {errorcode}"))
 }
 
 #[apply(export)]

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::codes::codes;
-use crate::error::Handler;
+use crate::handler::Handler;
 
 fn handler_of(handle: MPI_Errhandler) -> Result<Handler> {
     match handle {

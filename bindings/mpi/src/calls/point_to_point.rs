@@ -99,7 +99,7 @@ fn receive(
         |buffer| match attempt(buffer) {
             Ok(found) => {
                 status.report(MPI_Status::of(found));
-                Ok(found.len)
+                Ok(found.bytes)
             }
             Err(Error::TooLong { .. }) => {
                 is_too_long = true;

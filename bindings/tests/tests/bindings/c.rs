@@ -24,7 +24,7 @@ fn every_call_works_from_c99() {
 fn every_call_refuses_null() {
     let header = std::fs::read_to_string(installed("include/nearwire.h")).unwrap();
     let names = exports("lib/libnearwire.so", "nw_");
-    let calls = names.iter().filter(|name| !name.contains("error"));
+    let calls = names.iter().filter(|name| !name.contains("error") && !name.contains("address"));
     let checks: Vec<_> = calls
         .map(|name| format!("EQUAL({}, NW_ERR_ARGUMENT);", call_with_zeroes(&header, name)))
         .collect();

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use nearwire::{ANY_TAG, Channel, Error, Peer, Transport};
+use nearwire::{ANY_TAG, Channel, Error, Transport};
 use nearwire_soak::{Flow, WINDOW};
 
 use crate::ledger::Ledger;
@@ -110,8 +110,7 @@ impl Client {
 
 fn number_of(error: &Error) -> Option<usize> {
     let (Error::Closed { peer, .. } | Error::PeerLost { peer }) = error else { return None };
-    let (Peer::Connection { number, .. } | Peer::Remote { number, .. }) = peer else { return None };
-    Some(*number)
+    peer.number()
 }
 
 pub fn hub(ledger: &Ledger, address: &str) -> Result<()> {

@@ -9,14 +9,15 @@ use hdrhistogram::Histogram;
 use nearwire::{Channel, Tag, Transport};
 use serde::Serialize;
 
-use super::report::{Latency, Row, Size};
+use super::report::{Latency, Row};
+use crate::size::Size;
 
 const DATA: Tag = 0;
 const CONTROL: Tag = 1;
 /// The leader tells the other rank how many steps come next, about this often.
 const BATCH_TIME: Duration = Duration::from_millis(5);
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Path {
     /// `send` and `recv_into`, on private memory.
@@ -37,11 +38,7 @@ pub struct Case {
 
 impl Case {
     pub fn series(&self) -> String {
-        let path = match self.path {
-            Path::Copy => "copy",
-            Path::Loan => "loan",
-            Path::Alloc => "alloc",
-        };
+        let path = format!("{:?}", self.path).to_lowercase();
         format!("{path}, {}touched", if self.touched { "" } else { "un" })
     }
 

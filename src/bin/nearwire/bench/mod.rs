@@ -5,8 +5,6 @@ mod messages;
 mod plot;
 mod report;
 
-pub use report::Size;
-
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,6 +18,7 @@ use nearwire::{Transport, World};
 use report::Report;
 
 use crate::run;
+use crate::size::Size;
 
 const LARGEST_SIZE: usize = 1 << 30;
 
@@ -52,13 +51,13 @@ enum Part {
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
-    let number = text.trim().trim_end_matches(['s', 'S', ' ']).parse().ok();
-    let number = number.filter(|number| (0.01..=86_400.0).contains(number));
-    number.map(Duration::from_secs_f64).ok_or("expected a number from 0.01 to 86400".into())
+    let time = nearwire::cli::parse_duration(&text.trim().to_lowercase()).ok();
+    let time = time.filter(|time| (0.01..=86_400.0).contains(&time.as_secs_f64()));
+    time.ok_or("expected from 0.01 to 86400 seconds, or a time such as 2 min".into())
 }
 
 fn size(text: &str) -> Result<usize, String> {
-    let size = nearwire::parse_size(text)?;
+    let size = nearwire::cli::parse_size(text)?;
     if size <= LARGEST_SIZE { Ok(size) } else { Err("the largest size is 1 GiB".into()) }
 }
 

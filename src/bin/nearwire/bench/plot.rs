@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::report::{Report, Size};
+use super::report::Report;
+use crate::size::Size;
 
 const PANEL: (u32, u32) = (860, 340);
 const LEGEND_WIDTH: u32 = 170;

@@ -1,12 +1,12 @@
 //! The benchmark's results, as a table or as JSON.
 
-use std::fmt;
 use std::io::{self, Write};
 
 use serde::Serialize;
 
 use super::collectives::Timing;
 use super::messages::Case;
+use crate::size::Size;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -36,18 +36,6 @@ pub struct Latency {
     pub p99: f64,
     pub p99_9: f64,
     pub samples: u64,
-}
-
-pub struct Size(pub usize);
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-        let exact =
-            units.into_iter().find(|(shift, _)| self.0 > 0 && self.0.trailing_zeros() >= *shift);
-        let (shift, unit) = exact.unwrap_or((0, "B"));
-        f.pad(&format!("{} {unit}", self.0 >> shift))
-    }
 }
 
 fn time(nanoseconds: f64) -> String {

@@ -1,0 +1,49 @@
+//! Copies and loops at the processor's best speed.
+
+/// Copies between slices of one length, at a speed that does not depend on their alignment.
+#[inline]
+pub fn copy(target: &mut [u8], source: &[u8]) {
+    // Above this, glibc uses `rep movsb`.
+    const STEP: usize = 2048;
+    if source.len() <= STEP || !is_string_copy_slow(target, source) {
+        return target.copy_from_slice(source);
+    }
+    assert_eq!(target.len(), source.len());
+    for (target, source) in target.chunks_mut(STEP).zip(source.chunks(STEP)) {
+        target.copy_from_slice(source);
+    }
+}
+
+/// On AMD before Zen 5, `rep movsb` runs two to four times slower when the target lies a few bytes
+/// further into its page than the source, as a large `Vec` does. Otherwise it is the best way: on
+/// Zen 5 it crosses between distant cores three times as fast as vector moves.
+#[inline]
+fn is_string_copy_slow(target: &[u8], source: &[u8]) -> bool {
+    let lead = target.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) % 4096;
+    (1..64).contains(&lead) && is_amd_before_zen_5()
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_amd_before_zen_5() -> bool {
+    is_x86_feature_detected!("sse4a") && !is_x86_feature_detected!("avx512vp2intersect")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn is_amd_before_zen_5() -> bool {
+    false
+}
+
+/// Runs a loop with wider vectors than the build may assume, where the processor has them.
+#[inline(always)]
+pub fn vectorized(body: impl FnOnce()) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(body: impl FnOnce()) {
+            body()
+        }
+        // SAFETY: the processor has the feature.
+        return unsafe { with_avx2(body) };
+    }
+    body()
+}
