@@ -52,18 +52,41 @@ fn a_waiting_rank_sleeps_until_its_message_comes() {
     }
 }
 
+fn private_kib() -> usize {
+    os::status("self", "RssAnon").unwrap().trim_end_matches(" kB").parse().unwrap()
+}
+
+/// The other ranks exist only in the allgather, and are never called.
+#[test]
+fn a_rank_of_a_huge_job_follows_its_formula() {
+    const RANKS: usize = 128_000;
+    job(1).run_before_init(|_| {
+        let config = nearwire::Config::default().set("transports", "tcp")?;
+        let (before, mut gathered) = ((os::descriptors().len(), private_kib()), 0);
+        let _world = config.set("interfaces", "lo")?.init_with(0, RANKS, |own, all| {
+            all.chunks_mut(own.len()).for_each(|part| part.copy_from_slice(own));
+            gathered += own.len();
+            Ok::<_, String>(())
+        })?;
+        let each = (private_kib() - before.1) * 1024 / RANKS;
+        let descriptors = os::descriptors().len() - before.0;
+        println!(
+            "{descriptors} descriptors; for each rank, {each} B kept and {gathered} B gathered"
+        );
+        assert!(descriptors < 16 && each < 1000 && gathered == 273);
+        Ok(())
+    });
+}
+
 /// The formulas are in docs/architecture.md.
 #[test]
 fn descriptors_and_memory_follow_their_formulas() {
     for ranks in [8, 64, 256] {
         job(ranks).run_before_init(|rank| {
-            let private = || {
-                let text = os::status("self", "RssAnon").unwrap();
-                text.trim_end_matches(" kB").parse::<usize>().unwrap()
-            };
-            let before = (os::descriptors().len(), private());
+            let before = (os::descriptors().len(), private_kib());
             let world = nearwire::init()?;
-            let (descriptors, private) = (os::descriptors().len() - before.0, private() - before.1);
+            let (descriptors, private) =
+                (os::descriptors().len() - before.0, private_kib() - before.1);
             let [left, right] = [ranks - 1, 1].map(|shift| world.channel((rank + shift) % ranks));
             meet(&world, "started");
             let idle = os::shared_memory() >> 10;
