@@ -1,10 +1,11 @@
 //! Copies and loops at the processor's best speed.
 
+/// Above this length, glibc uses `rep movsb`.
+const STEP: usize = 2048;
+
 /// Copies between slices of one length, at a speed that does not depend on their alignment.
 #[inline]
 pub fn copy(target: &mut [u8], source: &[u8]) {
-    // Above this, glibc uses `rep movsb`.
-    const STEP: usize = 2048;
     if source.len() <= STEP || !is_string_copy_slow(target, source) {
         return target.copy_from_slice(source);
     }
@@ -12,6 +13,31 @@ pub fn copy(target: &mut [u8], source: &[u8]) {
     for (target, source) in target.chunks_mut(STEP).zip(source.chunks(STEP)) {
         target.copy_from_slice(source);
     }
+}
+
+/// As [`copy`], to lines that are likely in this core's cache.
+///
+/// For a few KiB, vector moves are done before `rep movsb` is up to speed. To another core's lines
+/// they are far slower, since they have to fetch each first.
+#[inline]
+pub fn copy_to_cached(target: &mut [u8], source: &[u8]) {
+    if !(STEP + 1..4 * STEP).contains(&source.len()) {
+        return copy(target, source);
+    }
+    assert_eq!(target.len(), source.len());
+    let ((lines, rest), (new_lines, new_rest)) =
+        (target.as_chunks_mut::<128>(), source.as_chunks::<128>());
+    vectorized(
+        #[inline(always)]
+        || {
+            for (line, new) in lines.iter_mut().zip(new_lines) {
+                *line = *new;
+                // Keeps the compiler from making the loop a `memcpy` again.
+                std::hint::black_box(());
+            }
+        },
+    );
+    rest.copy_from_slice(new_rest);
 }
 
 /// On AMD before Zen 5, `rep movsb` runs two to four times slower when the target lies a few bytes

@@ -174,7 +174,7 @@ impl Span {
             let target = unsafe {
                 std::slice::from_raw_parts_mut(self.start.as_ptr().add(offset), bytes.len())
             };
-            super::copy(target, bytes);
+            super::copy_to_cached(target, bytes);
         })
     }
 

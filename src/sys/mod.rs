@@ -12,7 +12,7 @@ mod time;
 pub mod unix;
 pub mod verbs;
 
-pub use cpu::{copy, vectorized};
+pub use cpu::{copy, copy_to_cached, vectorized};
 use loading::{check_can_load, with_cause};
 use rustix::process::{Resource, getrlimit};
 pub use time::{coarse_millis, yield_briefly};

@@ -4,7 +4,7 @@ use super::wire::{self, Freight};
 use super::{Link, Polls, Shm, segment};
 use crate::bytes::Bytes;
 use crate::ring::BODY;
-use crate::sys::copy;
+use crate::sys::copy_to_cached;
 use crate::transport::{Content, Fault, Frame, Front, INLINE, Inline, Whole, codec};
 use crate::wake::status;
 
@@ -36,7 +36,7 @@ impl Shm {
             None if buffer.len() <= INLINE => self.pop(peer, 1, buffer),
             None => self.pop_long(peer, buffer),
             Some(freight) => {
-                self.read_block(peer, freight, |bytes| copy(buffer, bytes))?;
+                self.read_block(peer, freight, |bytes| copy_to_cached(buffer, bytes))?;
                 self.pop(peer, freight.cost, &mut [0; BODY]);
             }
         }

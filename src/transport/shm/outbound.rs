@@ -179,7 +179,9 @@ impl Shm {
         offset: usize,
         rest: &[u8],
     ) -> Result<Option<usize>, Fault> {
-        let len = rest.len().min(CHUNK);
+        // The two copies overlap best if the chunks are equally long.
+        let total = offset + rest.len();
+        let len = rest.len().min(total.div_ceil(total.div_ceil(CHUNK).max(1)).next_multiple_of(64));
         if !self.affords(peer, cost(len))? {
             return Ok(None);
         }
