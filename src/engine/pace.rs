@@ -79,9 +79,13 @@ impl Pace {
         if self.company == Company::Brief || self.patience.is_zero() { 0 } else { SPINS }
     }
 
-    /// For a wait on a lane. Only yields that nobody needs to time can be left to that.
+    /// For a wait on a lane. Only yields that nobody needs to time can be left to that, and it
+    /// says how many it has `made` since it last asked.
     #[inline]
-    pub fn for_lane(&self) -> Polls {
+    pub fn for_lane(&mut self, made: u32) -> Polls {
+        if made > 0 {
+            self.count_yields(made);
+        }
         let may_yield = self.is_crowded && self.is_yielding();
         Polls { spins: self.spins(), yields: if may_yield { YIELDS } else { 0 } }
     }
@@ -128,13 +132,21 @@ impl Pace {
     fn give_way(&mut self) -> bool {
         let before = (!self.is_crowded).then(Instant::now);
         let was_brief = yield_briefly();
-        self.yields += 1;
         if let Some(lost) = before.map(|before| before.elapsed()).filter(|&time| time > SLICE) {
             let memory = SLICE_MEMORY[self.lost_slices.min(SLICE_MEMORY.len() - 1)];
             let until = Instant::now() + lost.min(SLICE * 10) * memory;
             (self.company, self.yields) = (Company::Greedy { until }, 0);
             self.lost_slices += 1;
-        } else if self.company != Company::Brief || self.yields >= YIELDS_PER_COUNT {
+        } else {
+            self.count_yields(1);
+        }
+        was_brief
+    }
+
+    /// Now and then, finds out whether they gave the core to anyone.
+    fn count_yields(&mut self, more: u32) {
+        self.yields += more;
+        if self.company != Company::Brief || self.yields >= YIELDS_PER_COUNT {
             if self.yields >= YIELDS_PER_COUNT {
                 (self.yields, self.lost_slices) = (0, 0);
             }
@@ -142,6 +154,5 @@ impl Pace {
             let is_shared = switches != std::mem::replace(&mut self.switches, switches);
             self.company = if is_shared { Company::Brief } else { Company::None };
         }
-        was_brief
     }
 }

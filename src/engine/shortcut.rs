@@ -85,7 +85,7 @@ impl Engine {
     #[inline(always)]
     fn open_lane_if_quiet(&mut self, peer: usize) {
         if self.is_quiet() && self.peers[peer].unmatched == 0 {
-            self.links.open_inbound_lane(peer, self.pace.for_lane());
+            self.links.open_inbound_lane(peer, |yields| self.pace.for_lane(yields));
         }
     }
 

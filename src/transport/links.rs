@@ -190,7 +190,7 @@ impl Links {
     }
 
     #[inline]
-    pub fn open_inbound_lane(&mut self, peer: usize, polls: Polls) {
+    pub fn open_inbound_lane(&mut self, peer: usize, polls: impl FnOnce(u32) -> Polls) {
         self.if_local(peer, |shm, link| shm.open_inbound_lane(link, polls));
     }
 

@@ -118,10 +118,11 @@ impl Shm {
     }
 
     /// Lets the handles take the peer's small messages, until [`Self::close_inbound_lanes`].
+    /// `polls` is told how often they have yielded since the last time.
     #[inline]
-    pub fn open_inbound_lane(&mut self, peer: usize, polls: Polls) {
+    pub fn open_inbound_lane(&mut self, peer: usize, polls: impl FnOnce(u32) -> Polls) {
         if let Some(link) = &mut self.links[peer] {
-            link.lane.polls.set(polls);
+            link.lane.polls.set(polls(link.lane.yields.take()));
             link.lane.inbound.open_run();
             if !std::mem::replace(&mut link.is_lane_listed, true) {
                 self.open_lanes.push(peer);

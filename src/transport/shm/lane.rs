@@ -29,6 +29,8 @@ pub struct Lane {
     /// Sends need not ask after the peer before this time.
     pub(super) trusted_until: Cell<u64>,
     pub(super) polls: Cell<Polls>,
+    /// Those made since the run was opened.
+    pub(super) yields: Cell<u32>,
     pub(super) sent: Cell<Traffic>,
     /// The length of the last message that was taken from the ring with no buffer for it.
     pub(super) viewed_len: Cell<usize>,
@@ -130,12 +132,17 @@ impl Lane {
             let Polls { spins, yields } = self.polls.get();
             if poll < spins {
                 (0..if poll < EAGER_POLLS { 1 } else { 3 }).for_each(|_| std::hint::spin_loop());
-            } else if poll >= spins + yields || !yield_briefly() {
+            } else if poll >= spins + yields || !self.give_way() {
                 return false;
             }
             poll += 1;
         }
         true
+    }
+
+    fn give_way(&self) -> bool {
+        self.yields.set(self.yields.get() + 1);
+        yield_briefly()
     }
 
     /// As [`Self::await_message`], in place. It guesses that the length is as it was last time.
