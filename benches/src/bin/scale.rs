@@ -17,6 +17,8 @@ fn main() -> Result<()> {
         let pair =
             Config::from_env()?.init_with(two.rank(), 2, |own, all| two.allgather(own, all))?;
         pin_to_core(pair.rank());
+        // Until the others sleep, a step takes so long that it would pass for a whole slice.
+        std::thread::sleep(std::time::Duration::from_millis(200));
         race(&crowd, &pair)?;
     }
     crowd.barrier()
