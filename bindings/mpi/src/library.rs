@@ -84,9 +84,18 @@ pub fn is_finalized() -> bool {
     FINALIZED.is_completed()
 }
 
+/// glibc returns freed memory to the system at once, until it has seen a larger block freed. Solvers
+/// that allocate in each step were tuned on MPIs whose start-up ends that, and would fault on every page.
+fn free_a_large_block() {
+    let mut block = Vec::<u8>::new();
+    let _ = block.try_reserve_exact(16 << 20);
+    std::hint::black_box(block);
+}
+
 pub fn initialize(thread_level: c_int) -> Result {
     ensure!(!is_initialized(), MPI_ERR_OTHER, "MPI can be initialized only once");
     let world = nearwire::init()?;
+    free_a_large_block();
     let predefined = |handle, group, name: &str| {
         let comm = Comm::new(handle, group, None);
         comm.name.replace(name.into());
