@@ -101,7 +101,7 @@ impl Receiver {
         lend: impl FnOnce(B) -> (Region, Kept<B>),
     ) -> Result<(Operation, Kept<B>)> {
         self.endpoint.check_not_forked()?;
-        if !self.lane.is_drained()
+        if self.lane.is_worth_a_look()
             && let Some(status) = self.copy_now(tag, view(&mut buffer))
         {
             return Ok((Operation::done(&self.endpoint, status), Kept::Free(buffer)));

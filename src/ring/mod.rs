@@ -199,6 +199,11 @@ impl Ring {
         // SAFETY: the range holds `body`, and with credit in hand the consumer is not reading it.
         unsafe { copy_short(body.as_ptr(), slot.words.to_write(range).cast(), body.len()) };
         slot.mark.store(mark, Ordering::Release); // publish
+        // Stores leave the core in order, so each slot's line would be fetched only in its turn.
+        // The consumer polls no further than two slots ahead.
+        if position.offset() == 0 {
+            prefetch_to_write(self.slot(position.slots_on(3)));
+        }
         position.after(words)
     }
 
@@ -310,6 +315,12 @@ impl Producer {
     #[inline(always)]
     pub fn is_attached(&self) -> bool {
         self.cursor.is_attached()
+    }
+
+    /// Changes with each entry.
+    #[inline(always)]
+    pub fn position(&self) -> usize {
+        self.cursor.next.get().0
     }
 
     /// The credit that is known to be free.
@@ -427,6 +438,8 @@ impl Consumer {
             (0..len).step_by(64).for_each(|offset| prefetch(cell.wrapping_byte_add(offset)));
         }
         let here = ring.head_at(position);
+        // Entries often come in pairs, whose lines should cross together.
+        prefetch(ring.slot(position.rounded_up().slots_on(1)));
         if here.is_some() || position.offset() == 0 {
             return here;
         }
@@ -526,6 +539,18 @@ pub fn prefetch<T>(address: *const T) {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
+    }
+}
+
+/// As [`prefetch`], and takes the line from the other cores.
+#[inline(always)]
+pub fn prefetch_to_write<T>(address: *const T) {
+    // SAFETY: as in `prefetch`. The few x86-64 processors that lack the instruction ignore it.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly));
     }
 }
 

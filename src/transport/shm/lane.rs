@@ -17,6 +17,7 @@ use crate::wake;
 /// with the write that it waits for, and polling less often brings the reply sooner.
 const EAGER_POLLS: u32 = 8;
 const NUMBER: usize = size_of::<f64>();
+const BLIND_RECEIVES: u64 = 4;
 
 /// The default leads nowhere.
 #[derive(Default)]
@@ -34,6 +35,8 @@ pub struct Lane {
     pub(super) sent: Cell<Traffic>,
     /// The length of the last message that was taken from the ring with no buffer for it.
     pub(super) viewed_len: Cell<usize>,
+    /// How far the outbound ring had got, and the nonblocking receives since it last moved.
+    receives_since_send: Cell<(usize, u64)>,
 }
 
 /// How many times a receive may look before it goes to the engine.
@@ -160,10 +163,17 @@ impl Lane {
         self.await_message(label, &mut inline.0[..len]).then_some(Content::Inline(len, inline))
     }
 
-    /// Whether there is a ring, and nothing in it.
+    /// Whether a nonblocking receive should look for its message before it is posted.
+    ///
+    /// The first few after a send are likely those of an exchange. Waiting for a slot's line there
+    /// would hold up our own sends, which the peer is waiting for.
     #[inline(always)]
-    pub fn is_drained(&self) -> bool {
-        self.inbound.is_attached() && self.inbound.front().is_none()
+    pub fn is_worth_a_look(&self) -> bool {
+        let (sent, (sent_before, receives)) =
+            (self.outbound.position(), self.receives_since_send.get());
+        let receives = if sent == sent_before { receives + 1 } else { 1 };
+        self.receives_since_send.set((sent, receives));
+        !self.inbound.is_attached() || receives > BLIND_RECEIVES && self.inbound.front().is_some()
     }
 
     /// The message at the front of the inbound ring, which has this head, if its bytes are there too.
