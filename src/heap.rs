@@ -64,12 +64,18 @@ pub struct BlockState<M> {
     backed: usize,
     class: u8,
     last_receipt: Receipt,
+    has_come_back_filled: bool,
 }
 
 impl<M> BlockState<M> {
     /// Whether a borrower that is told only `len` can tell which lengths fit, by [`can_return`].
     pub fn is_sized_for(&self, len: usize) -> bool {
         usize::from(self.class) == class_of(len)
+    }
+
+    /// Whether its last loan ended with a message in it, so that its lines are in the owner's cache.
+    pub fn was_read_here(&self) -> bool {
+        self.has_come_back_filled
     }
 
     /// The receipt that will end the block's next loan.
@@ -151,7 +157,13 @@ impl<S: Store> Heap<S> {
                 let memory = carved.inspect_err(|_| class.scan_at = 0)?;
                 let last_receipt = Receipt { id: self.blocks, generation: 0 };
                 self.blocks += 1;
-                Box::new(BlockState { memory, backed: 0, class: index as u8, last_receipt })
+                Box::new(BlockState {
+                    memory,
+                    backed: 0,
+                    class: index as u8,
+                    last_receipt,
+                    has_come_back_filled: false,
+                })
             }
         };
         class.unused = class.unused.min(class.free.len());
@@ -181,26 +193,51 @@ impl<S: Store> Heap<S> {
 
     /// Keeps a block whose [`BlockState::receipt`] went to `link`, until that is signed.
     #[inline]
-    pub fn lend(&mut self, link: usize, block: Block<S::Memory>) {
+    pub fn lend(&mut self, link: usize, mut block: Block<S::Memory>) {
+        block.has_come_back_filled = false;
         self.classes[usize::from(block.class)].lent.push((link, block));
     }
 
     /// Takes back a block in which `link` has sent `len` bytes, if that is one that it was lent.
     #[inline]
     pub fn reclaim(&mut self, link: usize, id: u32, len: usize) -> Option<Block<S::Memory>> {
-        let lent = &mut self.classes[class_of(len)].lent;
+        self.reclaim_in(class_of(len), link, id, len)
+    }
+
+    /// As [`Self::reclaim`], for a chunk.
+    #[inline]
+    pub fn reclaim_chunk(&mut self, link: usize, id: u32, len: usize) -> Option<Block<S::Memory>> {
+        self.reclaim_in(CHUNKS, link, id, len)
+    }
+
+    #[inline]
+    fn reclaim_in(
+        &mut self,
+        index: usize,
+        link: usize,
+        id: u32,
+        len: usize,
+    ) -> Option<Block<S::Memory>> {
+        let lent = &mut self.classes[index].lent;
         let is_named = |(to, block): &(usize, Block<S::Memory>)| {
             *to == link && block.last_receipt.id == id && len <= block.backed
         };
-        Some(lent.swap_remove(lent.iter().rposition(is_named)?).1)
+        let (_, mut block) = lent.swap_remove(lent.iter().rposition(is_named)?);
+        block.has_come_back_filled = true;
+        Some(block)
+    }
+
+    /// How many chunks are with peers, or have come back unnoticed.
+    pub fn lent_chunks(&self) -> usize {
+        self.classes[CHUNKS].lent.len()
     }
 
     /// Whether more than `count` chunks are with peers.
     pub fn has_lent_chunks_over(&mut self, count: usize) -> bool {
-        if (count + 1..=count * 4).contains(&self.classes[CHUNKS].lent.len()) {
+        if (count + 1..=count * 4).contains(&self.lent_chunks()) {
             self.collect(CHUNKS, None);
         }
-        self.classes[CHUNKS].lent.len() > count
+        self.lent_chunks() > count
     }
 
     /// Takes back all that was lent to a peer that can no longer touch it.

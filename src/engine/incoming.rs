@@ -106,7 +106,10 @@ impl Engine {
             return Err(Fault::broken("a repeated or impossible offer"));
         }
         let (stage, direct) = match way {
-            Way::Streamed => (Stage::Streaming, None),
+            Way::Streamed => {
+                self.note_unasked(key.0, len);
+                (Stage::Streaming, None)
+            }
             Way::OnAccept => (Stage::Offered, None),
             Way::Direct(source) => (Stage::Offered, Some(Shm::join_copy(payload, source, len)?)),
         };
@@ -238,7 +241,7 @@ impl Engine {
         key: TransferKey,
         offset: usize,
         len: usize,
-        fill: impl FnOnce(&mut Links, &mut [u8]) -> usize,
+        fill: impl FnOnce(&mut Links, &mut [u8]) -> Result<usize, Fault>,
     ) -> Result<usize, Fault> {
         let stray = || Fault::broken("data that belongs to no message");
         let stage = self.incoming.get(&key).ok_or_else(stray)?.stage;
@@ -249,7 +252,7 @@ impl Engine {
         if offset != sink.filled || len > *total - offset {
             return Err(stray());
         }
-        let count = fill(&mut self.links, sink.bytes(&mut self.requests, offset..offset + len));
+        let count = fill(&mut self.links, sink.bytes(&mut self.requests, offset..offset + len))?;
         sink.filled += count;
         if sink.filled == *total {
             self.conclude(key, None);

@@ -16,7 +16,7 @@
 //! |---|---|
 //! | `send`, `receive` | a request, from its start to its match |
 //! | `shortcut` | receives that need no request, or no queue |
-//! | `outgoing`, `incoming` | the two sides of an offered message |
+//! | `outgoing`, `incoming`, `invitations` | the two sides of an offered message; long ones that need not ask |
 //! | `requests`, `scopes`, `waits` | results and cancelling; requests that end together; waiting for them |
 //! | `progress`, `pace` | the loop that moves everything, and how it waits |
 //! | `peers`, `connecting`, `closing` | peers coming and going |
@@ -27,6 +27,7 @@ mod closing;
 mod connecting;
 pub mod groups;
 mod incoming;
+mod invitations;
 mod matching;
 mod notices;
 mod outgoing;
@@ -106,6 +107,8 @@ pub struct Engine {
     /// Direct copies that have pieces left for us.
     pulling: VecDeque<TransferKey>,
     pushing: VecDeque<RequestId>,
+    /// Peers that may start one long stream without asking.
+    invited: Vec<usize>,
 }
 
 impl Engine {
@@ -136,6 +139,7 @@ impl Engine {
             incoming: FxHashMap::default(),
             pulling: VecDeque::new(),
             pushing: VecDeque::new(),
+            invited: Vec::new(),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::transport::{Frame, Place, TransferId};
 use crate::{Error, Status};
 
 impl Engine {
-    fn send_state(&mut self, id: RequestId) -> &mut Send {
+    pub(super) fn send_state(&mut self, id: RequestId) -> &mut Send {
         let State::Send(send) = &mut self.requests[id].state else { unreachable!("not a send") };
         send
     }

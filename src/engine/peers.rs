@@ -20,6 +20,7 @@ pub(super) struct PeerState {
     pub unmatched: usize,
     /// The receive that last matched one of its offers.
     pub latest_match: RequestId,
+    pub has_invited_us: bool,
     /// A frame that we have no memory for, and that holds up those behind it.
     pub parked: Option<Box<(Frame, Content)>>,
     pub stall: Option<Error>,
@@ -81,6 +82,7 @@ impl Engine {
             is_in_backlog: self.backlog.contains(&peer),
             unmatched: 0,
             latest_match: RequestId::default(),
+            has_invited_us: false,
             parked: None,
             stall: None,
             end: None,
@@ -157,5 +159,6 @@ impl Engine {
         state.outbox.clear();
         (state.parked, state.stall, state.end) = (None, None, Some(error));
         self.stalled.retain(|&stalled| stalled != peer);
+        self.forget_invitation(peer);
     }
 }

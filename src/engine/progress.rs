@@ -162,9 +162,7 @@ impl Engine {
         len: usize,
     ) -> Result<usize, Fault> {
         self.admit(peer, Frame::Data(id, offset))?;
-        self.on_data((peer, id), offset, len, |links, target| {
-            links.remote(peer).map_or(0, |net| net.read_data(peer, target))
-        })
+        self.on_data((peer, id), offset, len, |links, target| links.read_data(peer, target))
     }
 
     /// Breaks if no frame was dealt with, saying whether the peer has ended.
@@ -218,10 +216,11 @@ impl Engine {
             Frame::Data(id, offset) => {
                 self.on_data((peer, id), offset, payload.len(), |_, target| {
                     copy(target, &payload);
-                    target.len()
+                    Ok(target.len())
                 })?;
             }
             Frame::Given(id) => self.on_given((peer, id))?,
+            Frame::Invite => self.peers[peer].has_invited_us = true,
             Frame::Withdraw(id) => {
                 self.drop_transfer((peer, id)).into_iter().for_each(|id| self.repost(id))
             }

@@ -324,7 +324,11 @@ impl Engine {
                 self.deliver(id, payload);
                 self.finish(id, Ok(status));
             }
-            Body::Offered(transfer) => self.begin(id, (envelope.source(), transfer)),
+            Body::Offered(transfer) => {
+                let len = self.len_of(envelope, &body);
+                self.begin(id, (envelope.source(), transfer));
+                self.invite_if_due(envelope.source(), len);
+            }
         }
     }
 

@@ -305,18 +305,16 @@ impl Engine {
                 self.links.offer_direct(peer, label, transfer, source, prefers_kernel)?
         {
             (send.stage, send.direct) = (Stage::Offered, Some(copy.into()));
-        } else if mode != Mode::Synchronous
-            && len <= STREAM_LIMIT
-            && !self.links.prefers_to_ask(peer, source)
-        {
-            self.links
-                .send_bare(peer, Frame::Offer { label, id: transfer, len, way: Way::Streamed })?;
-            send.stage = Stage::Streaming(0);
+            return Ok(true);
+        }
+        let must_ask = mode == Mode::Synchronous
+            || self.links.prefers_to_ask(peer, source)
+            || !self.may_stream_unasked(peer, len);
+        let way = if must_ask { Way::OnAccept } else { Way::Streamed };
+        self.links.send_bare(peer, Frame::Offer { label, id: transfer, len, way })?;
+        self.send_state(id).stage = if must_ask { Stage::Offered } else { Stage::Streaming(0) };
+        if !must_ask {
             self.peers[peer].streams.push_back(id);
-        } else {
-            self.links
-                .send_bare(peer, Frame::Offer { label, id: transfer, len, way: Way::OnAccept })?;
-            send.stage = Stage::Offered;
         }
         Ok(true)
     }

@@ -40,6 +40,40 @@ pub fn copy_to_cached(target: &mut [u8], source: &[u8]) {
     rest.copy_from_slice(new_rest);
 }
 
+/// As [`copy`], straight to memory: no line of `target` is fetched, or stays in a cache.
+#[cfg(target_arch = "x86_64")]
+pub fn copy_past_cache(target: &mut [u8], source: &[u8]) {
+    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+
+    assert_eq!(target.len(), source.len());
+    let (before, lines, after) = bytemuck::pod_align_to_mut::<u8, Line>(target);
+    let (new_before, rest) = source.split_at(before.len());
+    let (new_lines, new_after) = rest.as_chunks::<64>();
+    before.copy_from_slice(new_before);
+    after.copy_from_slice(new_after);
+    for (line, new) in lines.iter_mut().zip(new_lines) {
+        for (part, new) in line.0.iter_mut().zip(bytemuck::cast::<_, [__m128i; 4]>(*new)) {
+            // SAFETY: the part is aligned and ours, and the fence below comes before any other use.
+            unsafe { _mm_stream_si128(part, new) };
+        }
+    }
+    // SAFETY: every x86-64 processor has it. Without it, a later release would not order those stores.
+    unsafe { _mm_sfence() };
+}
+
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+struct Line([std::arch::x86_64::__m128i; 4]);
+
+#[cfg(not(target_arch = "x86_64"))]
+pub use copy as copy_past_cache;
+
+/// Waits until this core's stores have left it. This is for timing them, and orders no protocol.
+pub fn drain_stores() {
+    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+}
+
 /// On AMD before Zen 5, `rep movsb` runs two to four times slower when the target lies a few bytes
 /// further into its page than the source, as a large `Vec` does. Otherwise it is the best way: on
 /// Zen 5 it crosses between distant cores three times as fast as vector moves.
@@ -72,4 +106,24 @@ pub fn vectorized(body: impl FnOnce()) {
         return unsafe { with_avx2(body) };
     }
     body()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_copy_is_exact_at_any_alignment() {
+        let source: Vec<u8> = (0..9000).map(|index| (index % 251 + 1) as u8).collect();
+        for way in [copy, copy_to_cached, copy_past_cache] {
+            for (start, len) in
+                (0..70).flat_map(|start| [0, 1, 63, 64, 129, 2049, 8191].map(|len| (start, len)))
+            {
+                let (mut target, mut expected) = (vec![0; 9000], vec![0; 9000]);
+                way(&mut target[start..][..len], &source[start / 2..][..len]);
+                expected[start..][..len].copy_from_slice(&source[start / 2..][..len]);
+                assert!(target == expected, "{len} bytes at {start}");
+            }
+        }
+    }
 }

@@ -12,7 +12,7 @@ mod time;
 pub mod unix;
 pub mod verbs;
 
-pub use cpu::{copy, copy_to_cached, vectorized};
+pub use cpu::{copy, copy_past_cache, copy_to_cached, drain_stores, vectorized};
 use loading::{check_can_load, with_cause};
 use rustix::process::{Resource, getrlimit};
 pub use time::{coarse_millis, yield_briefly};

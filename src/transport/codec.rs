@@ -18,6 +18,7 @@ const TAKEN: u8 = 70;
 const DATA: u8 = 71;
 const GIVEN: u8 = 72;
 const WITHDRAW: u8 = 73;
+const INVITE: u8 = 74;
 
 #[inline(always)]
 pub fn head(kind: u8, label: Label) -> Head {
@@ -55,6 +56,7 @@ pub fn encode(frame: Frame) -> (Head, Fields) {
         Frame::Data(id, offset) => (DATA, none, [id, offset as u64, 0]),
         Frame::Given(id) => (GIVEN, none, [id, 0, 0]),
         Frame::Withdraw(id) => (WITHDRAW, none, [id, 0, 0]),
+        Frame::Invite => (INVITE, none, [0; 3]),
     };
     (head(kind, label), fields)
 }
@@ -75,6 +77,7 @@ pub fn decode(head: Head, [id, number, address]: Fields) -> Option<Frame> {
         DATA => Frame::Data(id, number as usize),
         GIVEN => Frame::Given(id),
         WITHDRAW => Frame::Withdraw(id),
+        INVITE => Frame::Invite,
         _ => return None,
     })
 }

@@ -331,6 +331,14 @@ impl Links {
         }
     }
 
+    /// Moves what has come of the data that [`Self::front`] found, to a `target` of its length.
+    pub fn read_data(&mut self, peer: usize, target: &mut [u8]) -> Result<usize, Fault> {
+        match self.via(peer) {
+            Via::Shm(shm, link) => shm.read_data(link, target).map(|()| target.len()),
+            Via::Net(net) => Ok(net.read_data(peer, target)),
+        }
+    }
+
     /// The frame that [`Self::front`] left. [`Fault::Ended`] comes only after the peer's last.
     #[inline]
     pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Content)>, Fault> {

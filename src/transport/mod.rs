@@ -103,6 +103,8 @@ pub enum Frame {
     Given(TransferId),
     /// To the receiver: forget the offer.
     Withdraw(TransferId),
+    /// To a sender: one long stream may start without asking.
+    Invite,
 }
 
 /// Aligned for any element that fits.
@@ -192,7 +194,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub fn broken(reason: &'static str) -> Self {
+    pub const fn broken(reason: &'static str) -> Self {
         Self::Ended(Ending::Broken(reason))
     }
 }

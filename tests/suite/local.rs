@@ -291,6 +291,38 @@ fn answers_of_any_size_and_form_arrive_and_stay_whole_after_their_sender_dies() 
     });
 }
 
+/// As that, in the chunks of a stream.
+#[test]
+fn streams_of_any_size_cross_and_the_last_outlives_its_sender() {
+    const SIZES: [usize; 7] = [32_769, 65_536, 65_537, 100_000, 150_000, 262_144, 700_001];
+    job(2).losing(1).run(|world| {
+        let (is_survivor, other) = pair(&world);
+        let (mut random, mut buffer) = (fastrand::Rng::with_seed(2), vec![0; 700_001]);
+        for number in 0..600 {
+            let lens = [(); 2].map(|()| random.choice(SIZES).unwrap());
+            let (ours, len) = (contents(number, lens[world.rank()]), lens[other.peer()]);
+            let received = match random.usize(..3) {
+                2 => other.sendrecv(0, &ours, &other, 0, &mut buffer)?,
+                sender if sender == other.peer() => other.recv_into(0, &mut buffer)?,
+                _ => {
+                    other.send(0, &ours)?;
+                    continue;
+                }
+            };
+            assert_contents(&buffer[..received.bytes], number, len);
+        }
+        if !is_survivor {
+            other.recv_into(1, &mut buffer)?;
+            other.send(2, &contents(2, 65_536))?;
+            os::die();
+        }
+        other.send(1, &contents(1, 65_536))?;
+        assert_died(other.probe(3), 1);
+        assert_contents(&other.recv(2)?, 2, 65_536);
+        Ok(())
+    });
+}
+
 #[test]
 fn messages_that_are_kept_do_not_make_a_stream_wait_for_its_receive() {
     job(2).run(|world| {

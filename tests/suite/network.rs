@@ -34,6 +34,28 @@ fn one_job_mixes_all_three_transports() {
 }
 
 #[test]
+fn a_receiver_that_keeps_up_takes_one_long_message_unasked_and_no_more() {
+    const LEN: usize = 300_000;
+    job(2).over(Carrier::Tcp).run(|world| {
+        let (is_sender, other) = pair(&world);
+        if is_sender {
+            other.send(0, &contents(0, LEN))?;
+            other.recv_into(1, &mut ())?;
+            other.send(0, &contents(1, LEN))?;
+            let third = other.send_deadline(0, &contents(2, LEN), Duration::from_millis(100));
+            assert_fails!(third, Error::Timeout { withdrawn: true, .. });
+            other.send(1, &())?;
+            return other.send(0, &contents(3, LEN));
+        }
+        assert_contents(&other.recv(0)?, 0, LEN);
+        other.sendrecv(1, &(), &other, 1, &mut ())?;
+        [1, 3].into_iter().try_for_each(|number| {
+            other.recv(0).map(|message| assert_contents(&message, number, LEN))
+        })
+    });
+}
+
+#[test]
 fn a_pair_with_no_transport_in_common_says_what_each_has() {
     let script = r#"[ $PMI_RANK = 0 ] || export NEARWIRE_TRANSPORTS=tcp; exec "$@""#;
     job(2).over(Carrier::Simulated).through(script).run_before_init(|_| {

@@ -27,6 +27,8 @@ use crate::{Peer, Result};
 
 /// Large enough to hide a system call, and small enough to copy if the socket does not take it.
 const TCP_CHUNK: usize = 256 << 10;
+/// Chunks grow to this while the socket takes them whole. Each write ends in a short packet.
+const LARGEST_TCP_CHUNK: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Notice {
@@ -75,6 +77,7 @@ pub struct Session {
     /// `None` if our bytes go by TCP.
     pub stream: Option<Box<Stream>>,
     allows_tcp: bool,
+    tcp_chunk: usize,
     /// Where the peer has said that its stream ends.
     closed_at: Option<u64>,
     has_said_closed: bool,
@@ -112,6 +115,7 @@ impl Session {
             outbound: Outbound::default(),
             stream,
             allows_tcp,
+            tcp_chunk: TCP_CHUNK,
             closed_at: None,
             has_said_closed: false,
             failure,
@@ -270,7 +274,7 @@ impl Session {
 
     /// The most data to put in one frame.
     pub fn chunk(&self) -> usize {
-        if self.stream.is_some() { verbs::CHUNK } else { TCP_CHUNK }
+        if self.stream.is_some() { verbs::CHUNK } else { self.tcp_chunk }
     }
 
     /// [`Self::has_room`] must have allowed it, and [`Self::advance`] must follow.
@@ -284,6 +288,11 @@ impl Session {
             Some(stream) => stream.write(parts),
             None => self.line.write(parts),
         })?;
+        if !self.outbound.is_empty() && payload.len() >= TCP_CHUNK {
+            self.tcp_chunk = TCP_CHUNK;
+        } else if payload.len() == self.tcp_chunk {
+            self.tcp_chunk = LARGEST_TCP_CHUNK.min(2 * self.tcp_chunk);
+        }
         // Its data follows at once, and a system call of its own would double the message's cost.
         self.outbound.is_corked =
             self.stream.is_none() && matches!(frame, Frame::Offer { way: Way::Streamed, .. });

@@ -1,15 +1,24 @@
 //! Receiving frames.
 
 use super::wire::{self, Freight};
-use super::{Link, Polls, Shm, segment};
+use super::{Lane, Link, Polls, Shm, segment};
 use crate::bytes::Bytes;
-use crate::ring::BODY;
-use crate::sys::copy_to_cached;
+use crate::ring::{BODY, Head};
+use crate::sys::{copy, copy_to_cached};
 use crate::transport::{Content, Fault, Frame, Front, INLINE, Inline, Whole, codec};
 use crate::wake::status;
 
 /// A link counts as busy after this many frames, or when credit moves.
 const FRAMES_PER_NOTE: u8 = 32;
+
+#[inline(never)]
+fn other_front(lane: &Lane, head: Head) -> Front {
+    let words = lane.inbound.words();
+    match (wire::decode(head, words), Freight::of(words).len) {
+        (Some(Frame::Data(id, offset)), len @ 1..) => Front::Data { id, offset, len },
+        _ => Front::Other,
+    }
+}
 
 impl Shm {
     #[inline(always)]
@@ -25,7 +34,20 @@ impl Shm {
             let (label, freight) = (codec::label(head), Freight::of(lane.inbound.words()));
             return Front::Message(Whole { label, len: freight.len, block: Some(freight) });
         }
-        lane.message_in_ring(head).map_or(Front::Other, Front::Message)
+        lane.message_in_ring(head).map_or_else(|| other_front(lane, head), Front::Message)
+    }
+
+    /// Takes the data that [`Self::front`] found, into a `target` of its length.
+    pub fn read_data(&mut self, peer: usize, target: &mut [u8]) -> Result<(), Fault> {
+        let link = self.receiving_link(peer).expect("a frame has come by it");
+        let freight = Freight::of(link.lane.inbound.words());
+        if freight.len != target.len() {
+            return Err(Fault::broken("a frame that changed after it was sent"));
+        }
+        self.read_chunk(peer, freight, |bytes| copy(target, bytes))?;
+        self.count(peer, |counters| counters.pipelined += freight.len as u64);
+        self.pop(peer, freight.cost, &mut [0; BODY]);
+        Ok(())
     }
 
     /// Takes the message that [`Self::front`] found, into a buffer of its length. On `None`,
@@ -94,7 +116,7 @@ impl Shm {
     pub fn receive(&mut self, peer: usize) -> Result<Option<(Frame, Content)>, Fault> {
         // Read before the ring, so that an empty ring then means that nothing is left.
         let ending = self.ending(peer);
-        let Some(Link { lane, remote, counters, .. }) = &mut self.links[peer] else {
+        let Some(Link { lane, remote, .. }) = &self.links[peer] else {
             return Ok(None);
         };
         if !lane.inbound.is_attached() && self.watcher.status(peer) & status::OPENED != 0 {
@@ -110,11 +132,7 @@ impl Shm {
         }
         let words = lane.inbound.words();
         let frame = wire::decode(head, words).ok_or(Fault::broken("an unknown kind of frame"))?;
-        let freight = Freight::of(words);
-        if let Frame::Data(..) = frame {
-            counters.pipelined = counters.pipelined.wrapping_add(freight.len as u64);
-        }
-        Ok(Some((frame, self.take_freight(peer, freight)?)))
+        Ok(Some((frame, self.take_freight(peer, Freight::of(words))?)))
     }
 
     /// Lets the handles take the peer's small messages, until [`Self::close_inbound_lanes`].

@@ -5,6 +5,7 @@
 
 mod card;
 mod direct;
+mod filler;
 mod inbound;
 mod lane;
 mod outbound;
@@ -13,12 +14,14 @@ mod segment;
 mod spare;
 mod wire;
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
 pub use card::{Card, Details};
 pub use direct::{DirectCopy, Step};
+use filler::Filler;
 pub use lane::{Lane, Polls};
 use remote::Remote;
 pub use remote::View;
@@ -60,6 +63,9 @@ struct Link {
     remote: Rc<Remote>,
     /// A block of the peer's that we have read, and may answer in.
     spare: Option<Freight>,
+    /// As that, for streams. The latest is last.
+    spare_chunks: VecDeque<Freight>,
+    filler: Filler,
     /// Whether it has returned credit or made us return some since it was last asked after.
     has_shown_life: bool,
     can_watch: bool,
@@ -170,6 +176,8 @@ impl Shm {
                 self.heap.store.receipts.clone(),
             )),
             spare: None,
+            spare_chunks: VecDeque::new(),
+            filler: Filler::new(),
             has_shown_life: false,
             can_watch: details.has_asymmetric_fences & self.card.details.has_asymmetric_fences != 0,
             identity: details.identity,

@@ -12,7 +12,9 @@ use crate::wake::status;
 
 const BYTES_PER_CREDIT: usize = 1 << 10;
 /// With more chunks than this in flight to all peers together, streams go on in a trickle.
-const CHUNK_BUDGET: usize = 32;
+const CHUNK_BUDGET: usize = 40;
+/// Peers may keep chunks as spares only while fewer than this are out, which leaves most of the budget.
+const RETURNABLE_CHUNKS: usize = 16;
 const TRICKLE_CHUNK: usize = 8 << 10;
 const TRICKLE_COST: u16 = CREDIT / 2;
 /// A link gets the memory for its annex once it has sent this many messages that would fit there.
@@ -155,14 +157,26 @@ impl Shm {
             len @ ..=CHUNK => self.allocate_staging(len)?,
             len => self.allocate(len)?,
         };
-        self.send_in(block, peer, cost(bytes.len()), Frame::Message(label), bytes);
+        let freight = Freight::in_block(&block, bytes.len(), cost(bytes.len()));
+        self.send_in(block, peer, freight, Frame::Message(label), bytes);
         Ok(())
     }
 
     #[inline(always)]
-    fn send_in(&mut self, mut block: Block, peer: usize, cost: u16, frame: Frame, bytes: &[u8]) {
-        copy(&mut block.bytes_mut()[..bytes.len()], bytes);
-        self.push_frame(peer, frame, Freight::in_block(&block, bytes.len(), cost));
+    fn send_in(
+        &mut self,
+        mut block: Block,
+        peer: usize,
+        freight: Freight,
+        frame: Frame,
+        bytes: &[u8],
+    ) {
+        match (block.was_read_here(), &mut self.links[peer], &mut block.bytes_mut()[..bytes.len()])
+        {
+            (false, Some(link), target) => link.filler.fill(target, bytes),
+            (.., target) => copy(target, bytes),
+        }
+        self.push_frame(peer, frame, freight);
         self.heap.lend(peer, block);
     }
 
@@ -185,17 +199,32 @@ impl Shm {
         if !self.affords(peer, cost(len))? {
             return Ok(None);
         }
-        let (size, cost) =
-            if self.is_congested() { (TRICKLE_CHUNK, TRICKLE_COST) } else { (CHUNK, cost(len)) };
-        if !self.affords(peer, cost)? {
+        let frame = Frame::Data(id, offset);
+        let sent = match self.send_in_spare_chunk(peer, frame, &rest[..len]) {
+            true => Some(len),
+            false => self.send_in_new_chunk(peer, frame, &rest[..len])?,
+        };
+        self.count(peer, |counters| counters.pipelined += sent.unwrap_or(0) as u64);
+        Ok(sent)
+    }
+
+    fn send_in_new_chunk(
+        &mut self,
+        peer: usize,
+        frame: Frame,
+        bytes: &[u8],
+    ) -> Result<Option<usize>, Fault> {
+        let (block, len, cost) = if !self.is_congested() {
+            (self.heap.allocate_chunk()?, bytes.len(), cost(bytes.len()))
+        } else if self.affords(peer, TRICKLE_COST)? {
+            (self.heap.allocate(TRICKLE_CHUNK)?, bytes.len().min(TRICKLE_CHUNK), TRICKLE_COST)
+        } else {
             return Ok(None);
-        }
-        let len = len.min(size);
-        let block =
-            if size == CHUNK { self.heap.allocate_chunk() } else { self.heap.allocate(size) }?;
+        };
         self.schedule_trim();
-        self.send_in(block, peer, cost, Frame::Data(id, offset), &rest[..len]);
-        self.count(peer, |counters| counters.pipelined += len as u64);
+        let is_returnable = cost != TRICKLE_COST && self.heap.lent_chunks() < RETURNABLE_CHUNKS;
+        let freight = Freight { is_returnable, ..Freight::in_block(&block, len, cost) };
+        self.send_in(block, peer, freight, frame, &bytes[..len]);
         Ok(Some(len))
     }
 }

@@ -2,19 +2,23 @@
 //!
 //! The lines of a block that has just been read are in this core's cache, while those of our own
 //! blocks were last in the peer's. So a receiver keeps the last block as its *spare*, and its next
-//! message of that size goes back in it. The owner takes the block back, and uses it next.
+//! message of that size goes back in it. The owner takes the block back, and uses it next. The last
+//! few chunks of streams are kept in the same way, for the next stream back.
 
 use super::outbound::cost;
 use super::wire::{Freight, RETURNED};
-use super::{Block, Shm, View};
+use super::{Block, Link, Shm, View};
 use crate::heap;
 use crate::transport::{Fault, Frame, Label};
 
 /// In a stream, a block up to this length is fetched while the one before it is read. In a longer
 /// one, the processor soon fetches ahead by itself.
 const LARGEST_PREFETCHED: usize = 1 << 10;
+/// As many as a pair's credit lets out at once.
+const MOST_SPARE_CHUNKS: usize = 8;
 /// Stands for ourselves as a borrower. No link has this number, so the block is never recalled.
 const NO_LINK: usize = usize::MAX;
+const NOT_LENT: Fault = Fault::broken("a block that it was not lent");
 
 impl Shm {
     /// Shows `read` the bytes of a message in a block, and is done with that.
@@ -44,6 +48,35 @@ impl Shm {
         Some(())
     }
 
+    /// As [`Self::read_block`], for a part of a stream.
+    pub(super) fn read_chunk(
+        &mut self,
+        peer: usize,
+        freight: Freight,
+        read: impl FnOnce(&[u8]),
+    ) -> Result<(), Fault> {
+        if freight.address == RETURNED {
+            let block =
+                self.heap.reclaim_chunk(peer, freight.receipt.id, freight.len).ok_or(NOT_LENT)?;
+            read(&block.bytes()[..freight.len]);
+            self.heap.free(block);
+            return Ok(());
+        }
+        let Link { remote, spare_chunks, .. } =
+            self.links[peer].as_mut().expect("a frame has come by it");
+        remote.read(freight, read)?;
+        if !freight.is_returnable {
+            remote.sign(freight.receipt);
+            return Ok(());
+        }
+        if spare_chunks.len() == MOST_SPARE_CHUNKS {
+            spare_chunks.pop_front().inspect(|oldest| remote.sign(oldest.receipt));
+        }
+        spare_chunks.push_back(freight);
+        self.has_spares = true;
+        Ok(())
+    }
+
     /// The bytes of a block, where they lie.
     #[inline(always)]
     pub(super) fn view_block(&mut self, peer: usize, freight: Freight) -> Result<View, Fault> {
@@ -57,28 +90,37 @@ impl Shm {
 
     #[inline(always)]
     fn reclaim(&mut self, peer: usize, freight: Freight) -> Result<Block, Fault> {
-        let block = self.heap.reclaim(peer, freight.receipt.id, freight.len);
-        block.ok_or(Fault::broken("a block that it was not lent"))
+        self.heap.reclaim(peer, freight.receipt.id, freight.len).ok_or(NOT_LENT)
     }
 
     /// False if there is no spare for a message of this length.
     #[inline(never)]
     pub(super) fn send_in_spare(&mut self, peer: usize, label: Label, bytes: &[u8]) -> bool {
         let (link, len) = (self.links[peer].as_mut().expect("it has room"), bytes.len());
-        let Some(spare) = link.spare.take_if(|spare| heap::can_return(spare.len, len)) else {
-            return false;
-        };
-        link.remote.overwrite(spare.address, bytes);
-        let freight = Freight { cost: cost(len), address: RETURNED, len, ..spare };
-        self.push_frame(peer, Frame::Message(label), freight);
-        true
+        let spare = link.spare.take_if(|spare| heap::can_return(spare.len, len));
+        spare.map(|spare| self.send_back(peer, spare, Frame::Message(label), bytes)).is_some()
+    }
+
+    /// As [`Self::send_in_spare`], for a part of a stream.
+    pub(super) fn send_in_spare_chunk(&mut self, peer: usize, frame: Frame, bytes: &[u8]) -> bool {
+        let chunks = &mut self.links[peer].as_mut().expect("it has room").spare_chunks;
+        let spare = chunks.pop_back_if(|spare| (1..=spare.len).contains(&bytes.len()));
+        spare.map(|spare| self.send_back(peer, spare, frame, bytes)).is_some()
+    }
+
+    #[inline(always)]
+    fn send_back(&mut self, peer: usize, spare: Freight, frame: Frame, bytes: &[u8]) {
+        let len = bytes.len();
+        self.links[peer].iter().for_each(|link| link.remote.overwrite(spare.address, bytes));
+        self.push_frame(peer, frame, Freight { cost: cost(len), address: RETURNED, len, ..spare });
     }
 
     /// Lets the owners have their blocks back, to use or to trim.
     pub(super) fn give_up_spares(&mut self) {
         if std::mem::take(&mut self.has_spares) {
             for link in self.links.iter_mut().flatten() {
-                link.spare.take().inspect(|spare| link.remote.sign(spare.receipt));
+                let spares = link.spare.take().into_iter().chain(link.spare_chunks.drain(..));
+                spares.for_each(|spare| link.remote.sign(spare.receipt));
             }
         }
     }
