@@ -17,6 +17,22 @@ use crate::{Deadline, Error, Result};
 const LONGEST_NAME: usize = 80;
 const LONGEST_PATH: usize = 107;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scheme {
+    Local,
+    Unix,
+}
+
+/// `None` unless `text` is `local:NAME` or `unix:PATH`.
+pub fn split_scheme(text: &str) -> Option<(Scheme, &str)> {
+    let (scheme, rest) = text.split_once(':')?;
+    match scheme.trim().to_lowercase().as_str() {
+        "local" => Some((Scheme::Local, rest.trim())),
+        "unix" => Some((Scheme::Unix, rest.trim())),
+        _ => None,
+    }
+}
+
 pub struct Address {
     text: String,
     socket: SocketAddrUnix,
@@ -26,12 +42,11 @@ pub struct Address {
 impl Address {
     pub fn parse(text: &str) -> Result<Self> {
         let invalid = |reason: String| Error::Address { address: text.into(), reason };
-        let (scheme, rest) = text.split_once(':').unwrap_or_default();
-        let (scheme, rest) = (scheme.trim().to_lowercase(), rest.trim());
-        let (what, longest) = match scheme.as_str() {
-            "local" => ("name", LONGEST_NAME),
-            "unix" => ("path", LONGEST_PATH),
-            _ => return Err(invalid("expected local:NAME, unix:PATH or HOST:PORT".into())),
+        let expected = || invalid("expected local:NAME, unix:PATH or HOST:PORT".into());
+        let (scheme, rest) = split_scheme(text).ok_or_else(expected)?;
+        let (what, longest) = match scheme {
+            Scheme::Local => ("name", LONGEST_NAME),
+            Scheme::Unix => ("path", LONGEST_PATH),
         };
         if !(1..=longest).contains(&rest.len()) {
             let len = rest.len();
@@ -42,7 +57,7 @@ impl Address {
         if rest.contains('\0') {
             return Err(invalid(format!("the {what} contains a NUL")));
         }
-        if scheme == "local" {
+        if scheme == Scheme::Local {
             return Ok(Self { text: text.into(), ..Self::nameless("local", rest)? });
         }
         let socket = SocketAddrUnix::new(rest).map_err(|error| invalid(error.to_string()))?;

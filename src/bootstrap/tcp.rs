@@ -22,9 +22,8 @@ pub struct HostPort {
 impl HostPort {
     /// Whether `text` has this form, rather than `local:NAME` or `unix:PATH`.
     pub fn is_one(text: &str) -> bool {
-        let (scheme, port) = (text.split(':').next(), text.rsplit_once(':').unwrap_or_default().1);
-        let is_local = |scheme: &str| ["local", "unix"].contains(&&*scheme.trim().to_lowercase());
-        !scheme.is_some_and(is_local) && port.trim().parse::<i64>().is_ok()
+        let port = text.rsplit_once(':').unwrap_or_default().1;
+        super::address::split_scheme(text).is_none() && port.trim().parse::<i64>().is_ok()
     }
 
     /// The host and the port, with no look-up.
@@ -107,7 +106,9 @@ impl HostPort {
                     std::thread::sleep(RETRY_PERIOD);
                     dial = Dial::new(0, &self.addresses);
                 }
-                Err(NoAnswer::Refused(reason)) => return Err(self.error(reason)),
+                Err(NoAnswer::NotReached(reason) | NoAnswer::Refused(reason)) => {
+                    return Err(self.error(reason));
+                }
                 Err(NoAnswer::Failed(error)) => return Err(error),
             }
         }

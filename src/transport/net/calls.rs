@@ -92,7 +92,8 @@ impl Net {
                 );
                 self.end(peer, Ending::Unreachable(reason.into()));
             }
-            Err(NoAnswer::Refused(reason)) => {
+            Err(NoAnswer::Refused(reason)) => self.end(peer, Ending::Unreachable(reason.into())),
+            Err(NoAnswer::NotReached(reason)) => {
                 let reason = format!("{reason}; see firewalls and routes, and NEARWIRE_INTERFACES");
                 self.end(peer, Ending::Unreachable(reason.into()));
             }

@@ -22,6 +22,9 @@ const HANG_UPS_PER_ADDRESS: usize = 20;
 pub enum NoAnswer {
     /// Every address refused, or led to someone else.
     Absent,
+    /// How each address failed.
+    NotReached(String),
+    /// The peer answered, and said why not.
     Refused(String),
     /// A version or a limit is in the way.
     Failed(Error),
@@ -116,7 +119,7 @@ impl Dial {
         }
         match (self.attempts.len() + self.untried.len(), self.failures.is_empty()) {
             (0, true) => Err(NoAnswer::Absent),
-            (0, false) => Err(NoAnswer::Refused(self.failures.join("; "))),
+            (0, false) => Err(NoAnswer::NotReached(self.failures.join("; "))),
             _ => Ok(None),
         }
     }
