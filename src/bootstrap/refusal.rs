@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-/// As many as fit a message.
+/// Each is as much as fits a message.
 const MOST_NAMED: usize = 4000;
+const LONGEST_REASON: usize = 15_000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Refusal {
@@ -16,13 +17,15 @@ pub enum Refusal {
 impl Refusal {
     /// `reporter` is what the other end calls this one.
     pub fn new(error: &Error, reporter: &str) -> Self {
-        match error {
+        let mut reason = match error {
             Error::MissingRanks { ranks } => {
-                Self::Missing(ranks.iter().copied().take(MOST_NAMED).collect())
+                return Self::Missing(ranks.iter().copied().take(MOST_NAMED).collect());
             }
-            Error::Startup(reason) => Self::Other(reason.clone()),
-            other => Self::Other(format!("{reporter} reports: {other}")),
-        }
+            Error::Startup(reason) => reason.clone(),
+            other => format!("{reporter} reports: {other}"),
+        };
+        reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+        Self::Other(reason)
     }
 }
 

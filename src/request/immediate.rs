@@ -37,7 +37,7 @@ impl Immediate {
     /// What the word holds.
     #[inline(always)]
     pub fn status(self) -> Status {
-        let (tag, rest) = (self.0 % (1 << TAG_BITS), (self.0 ^ FLAG) >> TAG_BITS);
+        let (tag, rest) = (self.0 % (1 << TAG_BITS), (self.0 & !FLAG) >> TAG_BITS);
         Status { source: rest % (1 << SOURCE_BITS), tag: tag as u32, bytes: rest >> SOURCE_BITS }
     }
 }

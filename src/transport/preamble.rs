@@ -6,7 +6,7 @@ use crate::{Error, Result};
 
 const MAGIC: [u8; 8] = *b"nearwire";
 /// Covers handshakes, frames and the layout of a segment. Raise it when any changes.
-const WIRE_VERSION: u32 = 4;
+const WIRE_VERSION: u32 = 5;
 
 /// Starts every message of a handshake, in every version, so that both ends can name both versions.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -90,9 +90,11 @@ impl Outbound {
     fn advance(&mut self, sent: usize) {
         self.start += sent;
         if self.start == self.spill.len() {
-            self.start = 0;
             self.spill.clear();
-            self.spill.shrink_to(MOST_KEPT);
+            // Room that has only been reserved takes no memory, and `push` counts on it.
+            if std::mem::take(&mut self.start) > MOST_KEPT {
+                self.spill.shrink_to(MOST_KEPT);
+            }
         }
     }
 

@@ -132,7 +132,11 @@ impl Shm {
         }
         let words = lane.inbound.words();
         let frame = wire::decode(head, words).ok_or(Fault::broken("an unknown kind of frame"))?;
-        Ok(Some((frame, self.take_freight(peer, Freight::of(words))?)))
+        let payload = self.take_freight(peer, Freight::of(words))?;
+        if let Frame::Data(..) = frame {
+            self.count(peer, |counters| counters.pipelined += payload.len() as u64);
+        }
+        Ok(Some((frame, payload)))
     }
 
     /// Lets the handles take the peer's small messages, until [`Self::close_inbound_lanes`].

@@ -90,7 +90,10 @@ impl Shm {
 
     #[inline(always)]
     fn reclaim(&mut self, peer: usize, freight: Freight) -> Result<Block, Fault> {
-        self.heap.reclaim(peer, freight.receipt.id, freight.len).ok_or(NOT_LENT)
+        let (id, len) = (freight.receipt.id, freight.len);
+        // A part of a stream comes this way too, if it arrives between two looks at the ring.
+        let block = self.heap.reclaim(peer, id, len);
+        block.or_else(|| self.heap.reclaim_chunk(peer, id, len)).ok_or(NOT_LENT)
     }
 
     /// False if there is no spare for a message of this length.
@@ -123,5 +126,34 @@ impl Shm {
                 spares.for_each(|spare| link.remote.sign(spare.receipt));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Card;
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn a_chunk_that_comes_back_is_whole_by_either_way_of_receiving() -> crate::Result<()> {
+        let card = Card::create(0, 1)?;
+        let mut shm = Shm::new(card.try_clone()?, 1, false, &Config::default())?;
+        shm.connect(0, card, 0)?;
+        assert!(matches!(shm.has_room(0, 0), Ok(true)) && matches!(shm.receive(0), Ok(None)));
+        for number in 1..=4 {
+            let (sent, mut received) = (vec![number; 20_000], vec![0; 20_000]);
+            assert!(matches!(shm.send_data(0, 7, 0, &sent), Ok(Some(20_000))));
+            let inbound = &shm.lane(Some(0)).inbound;
+            assert_eq!(Freight::of(inbound.words()).address == RETURNED, number % 2 == 0);
+            if number < 4 {
+                assert!(shm.read_data(0, &mut received).is_ok());
+            } else if let Ok(Some((Frame::Data(7, 0), payload))) = shm.receive(0) {
+                received.copy_from_slice(&payload);
+            }
+            assert!(received == sent);
+        }
+        assert_eq!(shm.counters(0).pipelined, 2 * 4 * 20_000);
+        Ok(())
     }
 }
