@@ -81,7 +81,7 @@ impl Claims {
             (state & ABANDONED == 0 && claimed(state) < pieces)
                 .then(|| state.wrapping_add(1 << side.count_shift()) | side.busy())
         };
-        match (self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take), side) {
+        match (self.0.try_update(Ordering::Relaxed, Ordering::Relaxed, take), side) {
             (Ok(state), Side::Receiver) => Claim::Piece(side.count(state)),
             (Ok(state), Side::Sender) => Claim::Piece(pieces - 1 - side.count(state)),
             (Err(state), _) if state & ABANDONED == 0 => Claim::NoneLeft,
@@ -104,7 +104,7 @@ impl Claims {
     /// Stops further claims. A copy that was not complete by now never will be.
     pub fn abandon(&self, pieces: u64) -> Reach {
         let mark = |state| (reach(state, pieces) != Reach::Complete).then_some(state | ABANDONED);
-        let before = self.0.fetch_update(Ordering::Relaxed, Ordering::Acquire, mark); // piece
+        let before = self.0.try_update(Ordering::Relaxed, Ordering::Acquire, mark); // piece
         reach(before.unwrap_or_else(|complete| complete), pieces)
     }
 

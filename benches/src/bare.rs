@@ -112,6 +112,7 @@ impl Bare {
         let slot = &self.theirs.ring[self.received as usize % SLOTS];
         self.received += 1;
         let expected = self.received;
+        #[expect(clippy::missing_spin_loop, reason = "a pause would make the floor slower")]
         while slot.sequence.load(Acquire) != expected {}
         black_box(slot.payload.load(Relaxed));
     }

@@ -70,8 +70,8 @@ impl<A: FnMut(f64) -> f64> Arena<A> {
         let steps: Vec<_> = contenders.iter_mut().map(|run| self.calibrate(run)).collect();
         let mut times = vec![Slices([0.0; SLICES]); contenders.len()];
         for slice in 0..SLICES {
-            for (index, run) in contenders.iter_mut().enumerate() {
-                times[index].0[slice] = self.slice(run, steps[index]);
+            for ((run, time), &steps) in contenders.iter_mut().zip(&mut times).zip(&steps) {
+                time.0[slice] = self.slice(run, steps);
             }
         }
         times

@@ -69,7 +69,7 @@ pub fn send(socket: &OwnedFd, packet: Packet<&[&Card]>, deadline: Deadline) -> R
         descriptors.extend(cards.iter().flat_map(|card| card.descriptors()));
         Some(cards.iter().flat_map(|card| bytes_of(&card.details)).collect::<Vec<_>>())
     });
-    let body = packet.and_then(|packet| postcard::to_stdvec(&packet).ok());
+    let body = packet.and_then(|packet| postcard::to_vec(&packet).ok());
     let (preamble, body) = (Preamble::new(0), body.expect("a packet can be written"));
     let parts = [IoSlice::new(bytes_of(&preamble)), IoSlice::new(&body)];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
@@ -118,8 +118,10 @@ pub fn try_receive(socket: &OwnedFd) -> Result<Received> {
         return Err(out_of_files("take a peer's descriptors", lost));
     }
     let assemble = |details: &[u8]| {
-        let details = details.chunks_exact(size_of::<Details>()).map(pod_read_unaligned);
-        details.map(|details| Card::assemble(details, &mut descriptors)).collect()
+        let details = details.as_chunks::<{ size_of::<Details>() }>().0.iter();
+        details
+            .map(|details| Card::assemble(pod_read_unaligned(details), &mut descriptors))
+            .collect()
     };
     let packet = packet.and_then(|packet| packet.with_cards(assemble));
     Ok(packet.map_or(Received::Nobody, Received::Packet))

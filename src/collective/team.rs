@@ -1,6 +1,6 @@
 //! The ranks that run an algorithm together, and the steps that it is made of.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::call::{Call, Stamp};
 use super::scratch::Scratch;
@@ -28,7 +28,7 @@ pub struct Team<'a> {
 
 /// A request, and for a receive the length that it must get.
 type Started = (RequestId, Option<usize>);
-type Pending = SmallVec<[Started; 8]>;
+type Pending = SmallVec<Started, 8>;
 
 impl<'a> Team<'a> {
     #[inline]
@@ -129,7 +129,7 @@ impl<'a> Team<'a> {
         let mut engine = self.call.group.endpoint.engine_even_if_forked();
         Lease::run(|lease| {
             let receive = self.start_receive(&mut engine, from, lease.write(buffer));
-            self.complete(&mut engine, &mut smallvec![receive])
+            self.complete(&mut engine, &mut Pending::from([receive]))
         })
     }
 

@@ -178,7 +178,7 @@ impl Drop for Operation {
 #[derive(Default)]
 struct Started<'a> {
     endpoint: Option<&'a Endpoint>,
-    ids: SmallVec<[RequestId; 128]>,
+    ids: SmallVec<RequestId, 128>,
 }
 
 impl<'a> Started<'a> {

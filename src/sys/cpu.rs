@@ -83,14 +83,13 @@ fn is_string_copy_slow(target: &[u8], source: &[u8]) -> bool {
     (1..64).contains(&lead) && is_amd_before_zen_5()
 }
 
-#[cfg(target_arch = "x86_64")]
 fn is_amd_before_zen_5() -> bool {
-    is_x86_feature_detected!("sse4a") && !is_x86_feature_detected!("avx512vp2intersect")
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn is_amd_before_zen_5() -> bool {
-    false
+    cfg_select! {
+        target_arch = "x86_64" => {
+            is_x86_feature_detected!("sse4a") && !is_x86_feature_detected!("avx512vp2intersect")
+        }
+        _ => false,
+    }
 }
 
 /// Runs a loop with wider vectors than the build may assume, where the processor has them.

@@ -27,7 +27,7 @@ const MPI_BYTE: usize = 0x247;
 
 /// Looks up a function, and gives a closure that calls it and checks its result.
 macro_rules! function {
-    ($library:expr, $name:ident($($argument:ident: $type:ty),*)) => {{
+    ($library:expr, $name:ident($($argument:ident: $type:ty),* $(,)?)) => {{
         // SAFETY: this is its type in the header.
         let function = *unsafe { $library.get::<unsafe extern "C" fn($($type),*) -> c_int>(stringify!($name)) }.unwrap();
         // SAFETY: the rows pass live handles, and buffers of the stated lengths.
@@ -75,7 +75,10 @@ fn main() -> nearwire::Result<()> {
         allgather(own, all, len);
         0
     }
-    let gather = function!(mpi, MPI_Allgather(a: *const u8, b: c_int, c: usize, d: *mut u8, e: c_int, f: usize, g: usize));
+    let gather = function!(
+        mpi,
+        MPI_Allgather(a: *const u8, b: c_int, c: usize, d: *mut u8, e: c_int, f: usize, g: usize)
+    );
     let allgather: Allgather = &|own, all, len| {
         gather(own, len as c_int, MPI_BYTE, all, len as c_int, MPI_BYTE, MPI_COMM_WORLD)
     };
@@ -84,7 +87,10 @@ fn main() -> nearwire::Result<()> {
         Ok::<_, String>(())
     })?;
     let mut group = null_mut();
-    let start = function!(c, nw_init_with(a: Pointer, b: c_int, c: c_int, d: *const (), e: &Allgather, f: *mut Pointer));
+    let start = function!(
+        c,
+        nw_init_with(a: Pointer, b: c_int, c: c_int, d: *const (), e: &Allgather, f: *mut Pointer)
+    );
     start(null_mut(), rank, 2, forward as *const (), &allgather, &raw mut group);
 
     let peers = [rank, 1 - rank];
@@ -113,7 +119,10 @@ fn main() -> nearwire::Result<()> {
     let irecv = function!(c, nw_irecv(a: Pointer, b: c_int, c: Pointer, d: usize, e: *mut Pointer));
     let wait = function!(c, nw_wait(a: *mut Pointer, b: Pointer));
     let barrier = function!(c, nw_barrier(a: Pointer));
-    let allreduce = function!(c, nw_allreduce(a: Pointer, b: Pointer, c: Pointer, d: usize, e: c_int, f: c_int));
+    let allreduce = function!(
+        c,
+        nw_allreduce(a: Pointer, b: Pointer, c: Pointer, d: usize, e: c_int, f: c_int)
+    );
     let binding = Binding {
         name: "C",
         peers: c_peers,
@@ -134,7 +143,17 @@ fn main() -> nearwire::Result<()> {
 
     let loan = function!(c, nw_loan_new(a: Pointer, b: usize, c: *mut Pointer, d: *mut Pointer));
     let publish = function!(c, nw_loan_send(a: *mut Pointer, b: c_int, c: usize, d: f64));
-    let view = function!(c, nw_recv_in_place(a: Pointer, b: c_int, c: f64, d: *mut Pointer, e: *mut Pointer, f: Pointer));
+    let view = function!(
+        c,
+        nw_recv_in_place(
+            a: Pointer,
+            b: c_int,
+            c: f64,
+            d: *mut Pointer,
+            e: *mut Pointer,
+            f: Pointer,
+        )
+    );
     let release = function!(c, nw_message_free(a: *mut Pointer));
     let in_c = || {
         let (mut handle, mut data) = (null_mut(), null_mut());
@@ -150,12 +169,24 @@ fn main() -> nearwire::Result<()> {
 
     let send =
         function!(mpi, MPI_Send(a: Pointer, b: c_int, c: usize, d: c_int, e: c_int, f: usize));
-    let recv = function!(mpi, MPI_Recv(a: Pointer, b: c_int, c: usize, d: c_int, e: c_int, f: usize, g: Pointer));
-    let isend = function!(mpi, MPI_Isend(a: Pointer, b: c_int, c: usize, d: c_int, e: c_int, f: usize, g: *mut usize));
-    let irecv = function!(mpi, MPI_Irecv(a: Pointer, b: c_int, c: usize, d: c_int, e: c_int, f: usize, g: *mut usize));
+    let recv = function!(
+        mpi,
+        MPI_Recv(a: Pointer, b: c_int, c: usize, d: c_int, e: c_int, f: usize, g: Pointer)
+    );
+    let isend = function!(
+        mpi,
+        MPI_Isend(a: Pointer, b: c_int, c: usize, d: c_int, e: c_int, f: usize, g: *mut usize)
+    );
+    let irecv = function!(
+        mpi,
+        MPI_Irecv(a: Pointer, b: c_int, c: usize, d: c_int, e: c_int, f: usize, g: *mut usize)
+    );
     let wait = function!(mpi, MPI_Wait(a: *mut usize, b: Pointer));
     let barrier = function!(mpi, MPI_Barrier(a: usize));
-    let allreduce = function!(mpi, MPI_Allreduce(a: Pointer, b: Pointer, c: c_int, d: usize, e: usize, f: usize));
+    let allreduce = function!(
+        mpi,
+        MPI_Allreduce(a: Pointer, b: Pointer, c: c_int, d: usize, e: usize, f: usize)
+    );
     let binding = Binding {
         name: "MPI",
         peers,

@@ -74,7 +74,7 @@ impl Credentials {
     /// `hellos` has the caller's first.
     fn signature(&self, role: Role, hellos: &[Hello; 2]) -> Hmac<Sha256> {
         let mac = Hmac::new_from_slice(&self.secret.0).expect("a key may have any length");
-        mac.chain_update(postcard::to_stdvec(&(role, hellos)).expect("a hello can be written"))
+        mac.chain_update(postcard::to_vec(&(role, hellos)).expect("a hello can be written"))
     }
 
     pub(super) fn prove(&self, role: Role, hellos: &[Hello; 2]) -> [u8; 32] {

@@ -50,7 +50,7 @@ impl Pipe {
 
     /// What does not fit now goes with later calls. A failure shows in [`Self::receive`].
     pub fn send(&mut self, message: &impl Serialize) {
-        let body = postcard::to_stdvec(message).expect("our messages can be written");
+        let body = postcard::to_vec(message).expect("our messages can be written");
         self.outgoing.extend(bytemuck::bytes_of(&Preamble::new(body.len() as u32)));
         self.outgoing.extend(body);
         self.flush();

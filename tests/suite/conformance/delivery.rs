@@ -276,7 +276,7 @@ fn messages_held_in_place_stall_no_others_and_keep_their_bytes() {
         }
         let mut held = Vec::new();
         for (number, len) in sizes {
-            held.extend(Some((other.recv(0)?, number, len)).filter(|_| number % 5 < 2));
+            held.extend((number % 5 < 2).then_some((other.recv(0)?, number, len)));
         }
         assert_fails!(other.probe(0), Error::Closed { clean: true, .. });
         drop((world, other));
