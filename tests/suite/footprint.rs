@@ -166,16 +166,20 @@ fn the_steady_small_path_makes_no_allocation_system_call_or_locked_instruction()
         let (own, mut value) = (world.channel(0)?, 0u64);
         let mut round_trip =
             || own.send(0, &value).and_then(|()| own.recv_into(0, &mut value)).map(drop);
+        let millis = || {
+            let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+            now.tv_sec * 1000 + now.tv_nsec / 1_000_000
+        };
+        let mut last_asked = millis();
         (0..1000).try_for_each(|_| round_trip())?;
-        let (mut system_calls, mut began) = (0, std::time::Instant::now());
         for _ in 0..1000 {
+            let began = millis();
             let costs = os::trace(|| round_trip().unwrap());
             assert_eq!((costs.allocations, costs.locked_instructions), (0, 0));
-            system_calls += costs.system_calls;
             // A peer that has shown no life for 20 ms is asked after, and tracing is that slow.
-            if system_calls > 0 {
-                assert!(system_calls == 1 && began.elapsed() > Duration::from_millis(10));
-                (system_calls, began) = (0, std::time::Instant::now());
+            if costs.system_calls > 0 {
+                assert_eq!(costs.system_calls, 1);
+                assert!(millis() - std::mem::replace(&mut last_asked, began) >= 20);
             }
         }
         Ok(())

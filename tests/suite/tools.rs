@@ -1,13 +1,12 @@
 //! `nearwire check`, `nearwire bench`, the examples, and what all commands say to bad input.
 
-use std::path::Path;
 use std::process::Command;
 
 use crate::harness::*;
 
 /// Cargo builds the examples for `cargo test`, but not for `cargo test --test suite`.
 fn example(name: &str) -> String {
-    Path::new(NEARWIRE).with_file_name("examples").join(name).display().to_string()
+    build(&["--example", name]).display().to_string()
 }
 
 #[track_caller]

@@ -9,6 +9,7 @@ use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use nearwire::{Result, Transport, World};
 
@@ -207,8 +208,9 @@ pub fn job_variables(rank: usize, size: usize, root: &str) -> [(String, String);
 
 /// Makes `directory` one where the loader finds the simulator as libibverbs.
 pub fn simulator_in(directory: &Path) -> &Path {
-    let simulator = std::env::current_exe().unwrap().with_file_name("libibverbs.so");
-    std::os::unix::fs::symlink(simulator, directory.join("libibverbs.so.1")).unwrap();
+    static SIMULATOR: LazyLock<PathBuf> =
+        LazyLock::new(|| super::build(&["--package", "nearwire-simulated-verbs"]));
+    std::os::unix::fs::symlink(&*SIMULATOR, directory.join("libibverbs.so.1")).unwrap();
     directory
 }
 

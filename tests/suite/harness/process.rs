@@ -1,6 +1,7 @@
 //! Starting processes, and waiting for things.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,17 @@ pub fn nearwire(arguments: &[&str]) -> Command {
     let mut command = Command::new(NEARWIRE);
     command.args(arguments).stdin(Stdio::null()).env("NEARWIRE_INTERFACES", "lo");
     command
+}
+
+/// Builds one target that cargo does not build for every run of the suite, and gives its file.
+pub fn build(target: &[&str]) -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--locked", "--profile=test", "--message-format=json-render-diagnostics"]);
+    let output = cargo.args(target).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    let file = |message: serde_json::Value| message["filenames"][0].as_str().map(PathBuf::from);
+    messages.map(Result::unwrap).filter_map(file).last().unwrap()
 }
 
 #[derive(Debug)]
