@@ -33,7 +33,7 @@ pub struct Options {
     /// Also draw the results, as SVG
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
-    /// Measure just one of the two
+    /// Measure only messages, or only collectives
     #[arg(long, ignore_case = true)]
     only: Option<Part>,
     /// About how long to take in all, in seconds. Very large sizes take longer
