@@ -84,8 +84,8 @@ pub fn is_finalized() -> bool {
     FINALIZED.is_completed()
 }
 
-/// glibc returns freed memory to the system at once, until it has seen a larger block freed. Solvers
-/// that allocate in each step were tuned on MPIs whose start-up ends that, and would fault on every page.
+/// glibc returns freed memory to the system at once, until it has seen a larger block freed. A solver
+/// that allocates in each step would fault on every page, as it does not under UCX.
 fn free_a_large_block() {
     let mut block = Vec::<u8>::new();
     let _ = block.try_reserve_exact(16 << 20);

@@ -1,7 +1,5 @@
 /* Groups, communicators, topologies, attributes and queries. */
 
-#include <sys/resource.h>
-
 #include "mpi_test.h"
 
 static int members[4];
@@ -198,19 +196,4 @@ int MPI_Barrier(MPI_Comm comm) {
 
 static void profiling(void) { EQUAL(barriers, 3); }
 
-/* glibc would give a step's temporaries back to the system each time. */
-static void temporaries_are_reused(void) {
-#ifdef __GLIBC__
-    struct rusage usage[2];
-    for (int step = 0; step < 20; step++) {
-        char *volatile blocks[8];
-        if (step == 10) getrusage(RUSAGE_SELF, &usage[0]);
-        for (int index = 0; index < 8; index++) blocks[index] = memset(malloc(100000), 1, 100000);
-        for (int index = 0; index < 8; index++) free(blocks[index]);
-    }
-    getrusage(RUSAGE_SELF, &usage[1]);
-    CHECK(usage[1].ru_minflt - usage[0].ru_minflt < 100);
-#endif
-}
-
-PARTS(groups_and_communicators, grids, attributes_and_queries, profiling, temporaries_are_reused)
+PARTS(groups_and_communicators, grids, attributes_and_queries, profiling)

@@ -37,6 +37,11 @@ fn communicators() {
 }
 
 #[test]
+fn a_steps_temporaries_cause_no_page_faults() {
+    check("mpi_malloc.c");
+}
+
+#[test]
 fn errors() {
     check("mpi_errors.c");
 }
