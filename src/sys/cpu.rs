@@ -69,9 +69,13 @@ struct Line([std::arch::x86_64::__m128i; 4]);
 #[cfg(not(target_arch = "x86_64"))]
 pub use copy as copy_past_cache;
 
-/// Waits until this core's stores have left it. This is for timing them, and orders no protocol.
+/// Waits until this core's stores have left it, so that [`copy_past_cache`] can be timed against [`copy`].
 pub fn drain_stores() {
-    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_mfence()
+    };
 }
 
 /// On AMD before Zen 5, `rep movsb` runs two to four times slower when the target lies a few bytes
