@@ -13,8 +13,10 @@ const SMALLEST: usize = 2 << 10;
 /// The bytes between two trials; and as that, until a verdict has been confirmed.
 const PERIOD: usize = 8 << 20;
 const SHORT_PERIOD: usize = 256 << 10;
-/// The reader must then fetch from memory, so a small gain at this end is no reason to begin.
-const LEAST_GAIN: f32 = 1.4;
+/// The gains at which bypassing begins, and ends. The reader must then fetch from memory, so a small
+/// gain at this end is a loss in all.
+const GAIN_TO_BEGIN: f32 = 1.4;
+const GAIN_TO_GO_ON: f32 = 1.25;
 
 pub struct Filler {
     bypasses_cache: bool,
@@ -57,7 +59,7 @@ impl Filler {
 
     /// It takes two verdicts in a row to change the way, since an interrupt can spoil one.
     fn judge(&mut self, gain: f32) {
-        let verdict = gain > if self.bypasses_cache { 1.0 } else { LEAST_GAIN };
+        let verdict = gain > if self.bypasses_cache { GAIN_TO_GO_ON } else { GAIN_TO_BEGIN };
         if std::mem::replace(&mut self.last_verdict, verdict) == verdict {
             (self.bypasses_cache, self.until_trial) = (verdict, PERIOD);
         } else {
@@ -81,7 +83,7 @@ mod tests {
     #[test]
     fn only_two_clear_verdicts_in_a_row_change_the_way() {
         let mut filler = Filler::new();
-        let ways = [9.0, 0.6, 1.2, 1.2, 2.0, 2.0, 0.1, 1.2, 1.2, 0.6, 0.6].map(|gain| {
+        let ways = [9.0, 0.6, 1.3, 1.3, 2.0, 2.0, 0.1, 1.3, 1.3, 1.1, 1.1].map(|gain| {
             filler.judge(gain);
             u8::from(filler.bypasses_cache)
         });
